@@ -7,4 +7,12 @@
     clippy::disallowed_types
 )]
 
+pub mod config;
 pub mod record;
+#[allow(
+    unsafe_code,
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
+pub mod runtime;

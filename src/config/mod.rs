@@ -1,0 +1,46 @@
+//! Typed settings. Each is declared once, in a table that gives its struct field, its parser, its
+//! default and its row on the reference page.
+
+mod node;
+mod reference;
+mod sources;
+mod table;
+mod topic;
+mod values;
+
+pub use node::NodeConfig;
+pub use reference::reference_page;
+pub use sources::Settings;
+pub use topic::{
+    CleanupPolicy, Durability, Effective, Overrides, Source, TimestampType, TopicConfig,
+};
+pub use values::HostPort;
+
+/// A setting that cannot be used. Users' text is quoted and escaped, so that it stays one line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("{name:?} is not a setting that this release has; {advice}")]
+    Unknown { name: String, advice: String },
+    #[error("{name} cannot be {value:?}; give {expected}")]
+    Invalid { name: String, value: String, expected: String },
+    #[error(
+        "{0:?} asks for security that this release cannot give; remove it only if the broker may \
+         run with no encryption, authentication or access control"
+    )]
+    Insecure(String),
+    #[error("{place}: {cause}")]
+    At { place: String, cause: Box<ConfigError> },
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+impl ConfigError {
+    fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let nearest = known.map(|known| (strsim::damerau_levenshtein(name, known), known)).min();
+        let advice = match nearest {
+            Some((..=3, known)) => format!("did you mean {known}?"),
+            _ => "remove it, or look it up in docs/settings.md".to_owned(),
+        };
+        Self::Unknown { name: name.to_owned(), advice }
+    }
+}

@@ -1,0 +1,26 @@
+//! The tables of `docs/settings.md`, made from the declarations.
+
+use super::sources::ALIASES;
+use super::table::Setting;
+use super::{NodeConfig, TopicConfig};
+
+/// Every setting, as Markdown.
+pub fn reference_page() -> String {
+    let node: String = NodeConfig::TABLE.iter().map(row).collect();
+    let topic: String = TopicConfig::TABLE.iter().map(row).collect();
+    let aliases: String =
+        ALIASES.iter().map(|(alias, name, _)| format!("| `{alias}` | `{name}` |\n")).collect();
+    format!(
+        "## Node settings\n\n| Name | Default | Meaning | Values |\n|---|---|---|---|\n{node}\n\
+         ## Topic settings\n\n| Name<br>Name of its default on a node | Default | Meaning | Values |\n\
+         |---|---|---|---|\n{topic}\n\
+         ## Other names\n\n| Name | Stands for |\n|---|---|\n{aliases}"
+    )
+}
+
+fn row<C>(setting: &Setting<C>) -> String {
+    let Setting { name, node_twin, default, doc, expected, .. } = setting;
+    let twin = node_twin.map(|twin| format!("<br>`{twin}`")).unwrap_or_default();
+    let default = if default.is_empty() { "none".to_owned() } else { format!("`{default}`") };
+    format!("| `{name}`{twin} | {default} |{doc} | {} |\n", expected())
+}

@@ -1,0 +1,189 @@
+//! Parsers for the kinds of value that settings have. Letter case never matters in a keyword.
+
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub trait Parser {
+    type Value;
+
+    fn parse(&self, text: &str) -> Option<Self::Value>;
+
+    /// What is accepted, to follow the word "give".
+    fn expected(&self) -> String;
+}
+
+/// Kafka's largest `int` and `long`.
+pub const MAX_INT: usize = i32::MAX as usize;
+pub const MAX_LONG: u64 = i64::MAX as u64;
+
+pub struct Number<T>(pub RangeInclusive<T>);
+
+impl<T: FromStr + PartialOrd + Display> Parser for Number<T> {
+    type Value = T;
+
+    fn parse(&self, text: &str) -> Option<T> {
+        text.parse().ok().filter(|number| self.0.contains(number))
+    }
+
+    fn expected(&self) -> String {
+        match self.0.end().to_string() {
+            end if end == MAX_LONG.to_string() => format!("a whole number from {}", self.0.start()),
+            end => format!("a whole number from {} to {end}", self.0.start()),
+        }
+    }
+}
+
+/// A number of milliseconds, at least this one.
+pub struct Millis(pub u64);
+
+impl Parser for Millis {
+    type Value = Duration;
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        Number(self.0..=MAX_LONG).parse(text).map(Duration::from_millis)
+    }
+
+    fn expected(&self) -> String {
+        Number(self.0..=MAX_LONG).expected()
+    }
+}
+
+/// A word that means "none", or what the other parser takes.
+pub struct NoneOr<P>(pub &'static str, pub P);
+
+impl<P: Parser> Parser for NoneOr<P> {
+    type Value = Option<P::Value>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        if text.eq_ignore_ascii_case(self.0) { Some(None) } else { self.1.parse(text).map(Some) }
+    }
+
+    fn expected(&self) -> String {
+        format!("{}, or {}", self.1.expected(), if self.0.is_empty() { "nothing" } else { self.0 })
+    }
+}
+
+pub struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
+
+pub const BOOLEAN: OneOf<bool> = OneOf(&[("true", true), ("false", false)]);
+
+impl<T: Copy> Parser for OneOf<T> {
+    type Value = T;
+
+    fn parse(&self, text: &str) -> Option<T> {
+        self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value)
+    }
+
+    fn expected(&self) -> String {
+        let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
+        words.join(" or ")
+    }
+}
+
+/// Up to 255 bytes without control characters.
+pub struct Label;
+
+impl Parser for Label {
+    type Value = String;
+
+    fn parse(&self, text: &str) -> Option<String> {
+        (text.len() <= 255 && !text.contains(char::is_control)).then(|| text.to_owned())
+    }
+
+    fn expected(&self) -> String {
+        "a name of up to 255 bytes".to_owned()
+    }
+}
+
+pub struct OneDirectory;
+
+impl Parser for OneDirectory {
+    type Value = PathBuf;
+
+    fn parse(&self, text: &str) -> Option<PathBuf> {
+        (!text.is_empty() && !text.contains(',')).then(|| text.into())
+    }
+
+    fn expected(&self) -> String {
+        "one directory, with no comma in its path".to_owned()
+    }
+}
+
+/// A name or an IP address, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostPort {
+    pub host: String,
+    pub port: u16,
+}
+
+impl HostPort {
+    /// Whether the host means "every address", which no client can connect to.
+    pub fn is_wildcard(&self) -> bool {
+        self.host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_unspecified())
+    }
+}
+
+impl From<std::net::SocketAddr> for HostPort {
+    fn from(address: std::net::SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// `HOST:PORT`. As in Kafka, no host means every address.
+pub struct Address;
+
+impl Parser for Address {
+    type Value = HostPort;
+
+    fn parse(&self, text: &str) -> Option<HostPort> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = match host.strip_prefix('[') {
+            Some(bracketed) => {
+                bracketed.strip_suffix(']')?.parse::<std::net::Ipv6Addr>().ok()?.to_string()
+            }
+            None if host.is_empty() => "0.0.0.0".to_owned(),
+            None => Label.parse(host).filter(|host| !host.contains([':', '/', ',', ' ']))?,
+        };
+        Some(HostPort { host, port: port.parse().ok()? })
+    }
+
+    fn expected(&self) -> String {
+        "HOST:PORT".to_owned()
+    }
+}
+
+/// One listener, of the only kind that there is.
+pub struct Listener {
+    /// Clients must be able to connect to what is advertised.
+    pub advertised: bool,
+}
+
+impl Parser for Listener {
+    type Value = HostPort;
+
+    fn parse(&self, text: &str) -> Option<HostPort> {
+        let (protocol, address) = text.split_once("://").unwrap_or(("PLAINTEXT", text));
+        let is_usable =
+            |address: &HostPort| !(self.advertised && (address.is_wildcard() || address.port == 0));
+        Address
+            .parse(address)
+            .filter(|address| protocol.eq_ignore_ascii_case("PLAINTEXT") && is_usable(address))
+    }
+
+    fn expected(&self) -> String {
+        let reachable = if self.advertised { " that clients can reach" } else { "" };
+        format!("one PLAINTEXT://HOST:PORT{reachable} (this release has no TLS or SASL)")
+    }
+}
