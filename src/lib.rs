@@ -8,6 +8,7 @@
 )]
 
 pub mod config;
+pub mod metrics;
 pub mod record;
 #[allow(
     unsafe_code,
@@ -16,3 +17,4 @@ pub mod record;
     clippy::disallowed_types
 )]
 pub mod runtime;
+pub mod storage;

@@ -1,0 +1,55 @@
+//! Counters and histograms. Each shard owns its own, so recording takes no lock and no atomic; a
+//! scrape asks every shard for a [`ShardReport`], and adds them up.
+
+mod latencies;
+mod page;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+pub use latencies::{Distribution, Latencies};
+pub use page::{CONTENT_TYPE, render};
+
+use crate::runtime::Load;
+
+/// How long a store's two kinds of sync take.
+#[derive(Default)]
+pub struct SyncLatencies {
+    pub journal: RefCell<Latencies>,
+    pub segments: RefCell<Latencies>,
+}
+
+/// What has been appended to a topic, and fetched from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub messages_in: u64,
+    pub bytes_in: u64,
+    pub messages_out: u64,
+    pub bytes_out: u64,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.messages_in += other.messages_in;
+        self.bytes_in += other.bytes_in;
+        self.messages_out += other.messages_out;
+        self.bytes_out += other.bytes_out;
+    }
+}
+
+/// One shard's figures at one moment.
+#[derive(Debug, Default)]
+pub struct ShardReport {
+    pub load: Load,
+    pub connections: usize,
+    pub partitions: usize,
+    pub offline_partitions: usize,
+    pub queued_request_bytes: usize,
+    /// By topic.
+    pub traffic: BTreeMap<String, Traffic>,
+    /// By API.
+    pub request_latency: BTreeMap<String, Distribution>,
+    /// By what was synced.
+    pub sync_latency: BTreeMap<String, Distribution>,
+}

@@ -1,0 +1,138 @@
+//! The page that Prometheus scrapes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::latencies::BOUNDS_MICROS;
+use super::{Distribution, ShardReport, Traffic};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A metric's name, its help text, and how to read it.
+type Metric<Source, Value> = (&'static str, &'static str, fn(&Source) -> Value);
+
+const BY_TOPIC: [Metric<Traffic, u64>; 4] = [
+    ("messages_in", "Records appended.", |traffic| traffic.messages_in),
+    ("bytes_in", "Bytes of batches appended.", |traffic| traffic.bytes_in),
+    ("messages_out", "Records fetched.", |traffic| traffic.messages_out),
+    ("bytes_out", "Bytes of batches fetched.", |traffic| traffic.bytes_out),
+];
+
+const SHARD_COUNTERS: [Metric<ShardReport, f64>; 2] = [
+    ("shard_cpu_seconds", "CPU time of the shard's thread.", |shard| {
+        shard.load.cpu_time.as_secs_f64()
+    }),
+    ("shard_turns", "Turns of the shard's loop.", |shard| shard.load.turns as f64),
+];
+
+const SHARD_GAUGES: [Metric<ShardReport, usize>; 4] = [
+    ("shard_connections", "Open client connections.", |shard| shard.connections),
+    ("shard_partitions", "Partitions that the shard owns.", |shard| shard.partitions),
+    ("shard_offline_partitions", "Partitions that could not be opened.", |shard| {
+        shard.offline_partitions
+    }),
+    ("shard_queued_request_bytes", "Bytes of requests not yet answered.", |shard| {
+        shard.queued_request_bytes
+    }),
+];
+
+/// `shards` is in the order of their numbers. Labels come from topic names and our own constants,
+/// neither of which has a character that needs escaping.
+pub fn render(shards: Vec<ShardReport>) -> String {
+    let mut registry = Registry::with_prefix("ringwater");
+    registry.register_collector(Box::new(Page(shards)));
+    let mut page = String::new();
+    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+    page
+}
+
+#[derive(Debug)]
+struct Page(Vec<ShardReport>);
+
+impl Collector for Page {
+    fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
+        let traffic = self.sum(|shard| &shard.traffic);
+        for (name, help, read) in BY_TOPIC {
+            let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (topic, traffic) in &traffic {
+                metric
+                    .encode_family(&[("topic", *topic)])?
+                    .encode_counter::<NoLabelSet, _, u64>(&read(traffic), None)?;
+            }
+        }
+        let help =
+            "Time from a request's last byte until its answer is ready, long polls included.";
+        histograms(
+            &mut page,
+            "request_duration_seconds",
+            help,
+            "api",
+            self.sum(|shard| &shard.request_latency),
+        )?;
+        let help = "Time that a journal commit, or a sync of a partition's segments, takes.";
+        histograms(
+            &mut page,
+            "sync_duration_seconds",
+            help,
+            "target",
+            self.sum(|shard| &shard.sync_latency),
+        )?;
+
+        for (name, help, read) in SHARD_COUNTERS {
+            let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (number, shard) in self.0.iter().enumerate() {
+                metric
+                    .encode_family(&[("shard", number)])?
+                    .encode_counter::<NoLabelSet, _, u64>(&read(shard), None)?;
+            }
+        }
+        for (name, help, read) in SHARD_GAUGES {
+            let mut metric = page.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (number, shard) in self.0.iter().enumerate() {
+                metric.encode_family(&[("shard", number)])?.encode_gauge(&(read(shard) as i64))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Page {
+    fn sum<T: AddAssign + Copy + Default + 'static>(
+        &self,
+        pick: fn(&ShardReport) -> &BTreeMap<String, T>,
+    ) -> BTreeMap<&str, T> {
+        let mut sums = BTreeMap::<_, T>::new();
+        for (label, value) in self.0.iter().flat_map(pick) {
+            *sums.entry(label.as_str()).or_default() += *value;
+        }
+        sums
+    }
+}
+
+fn histograms(
+    page: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    label: &str,
+    series: BTreeMap<&str, Distribution>,
+) -> fmt::Result {
+    let mut metric = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    series.into_iter().try_for_each(|(value, Distribution { counts, total })| {
+        // The library writes the largest float as +Inf.
+        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let buckets: Vec<_> = bounds.zip(counts).collect();
+        let labels = [(label, value)];
+        metric.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
+            total.as_secs_f64(),
+            counts.iter().sum(),
+            &buckets,
+            None,
+        )
+    })
+}

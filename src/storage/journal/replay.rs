@@ -1,0 +1,168 @@
+//! At start, puts whatever the journals hold back into the segments, and then empties them.
+//!
+//! An entry only says what some bytes of a file must be, so the order does not matter, and neither
+//! does a crash halfway.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::MAX_FRAME_BYTES;
+use super::entry::Entry;
+use super::file::{EXTENSION, FORMAT, JournalFile};
+use crate::record::Offset;
+use crate::runtime::{BLOCK_BYTES, Disk, File, Open, aligned_buffer, unblock};
+use crate::storage::data_dir::lock;
+use crate::storage::frames::Frames;
+use crate::storage::layout::{LOG, PartitionDir};
+use crate::storage::{PartitionId, StorageError};
+
+/// Each holds one file in memory.
+const FILES_AT_ONCE: usize = 4;
+
+/// No setting allows a larger file.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// The segments that were written to, and the offset up to which the journal made them durable.
+type Restored = BTreeMap<PartitionId, (BTreeSet<Offset>, Offset)>;
+
+/// Returns the journal's files, all empty.
+pub async fn replay(data_dir: &Path, directory: &Path) -> Result<Vec<JournalFile>, StorageError> {
+    let paths = unblock({
+        let directory = directory.to_owned();
+        move |disk| list(disk, &directory)
+    });
+    let mut replays =
+        stream::iter(paths.await?).map(|path| replay_file(data_dir, path)).buffered(FILES_AT_ONCE);
+    let (mut files, mut restored) = (Vec::new(), Restored::new());
+    while let Some((file, partitions)) = replays.try_next().await? {
+        files.push((file, !partitions.is_empty()));
+        for (partition, (mut segments, end)) in partitions {
+            let known = restored.entry(partition).or_default();
+            known.0.append(&mut segments);
+            known.1 = known.1.max(end);
+        }
+    }
+    // Syncing only after all is written lets the file system commit its own journal just once.
+    try_join_all(restored.into_iter().map(|(partition, (segments, end))| {
+        let directory = PartitionDir::new(data_dir, partition);
+        unblock(move |disk| sync(disk, &directory, &segments, end))
+    }))
+    .await?;
+    try_join_all(files.iter_mut().filter(|(_, was_used)| *was_used).map(|(file, _)| file.clear()))
+        .await?;
+    Ok(files.into_iter().map(|(file, _)| file).collect())
+}
+
+fn list(disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
+    disk.create_dirs_durably(directory)?;
+    let mut paths = Vec::new();
+    for path in disk.list(directory)?.iter().map(|entry| directory.join(&entry.name)) {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some(EXTENSION) => paths.push(path),
+            Some("tmp") => disk.remove_file(&path)?,
+            _ => {}
+        }
+    }
+    // A process that was killed may have named a file without syncing the name.
+    disk.sync_dir(directory)?;
+    Ok(paths)
+}
+
+async fn replay_file(
+    data_dir: &Path,
+    path: PathBuf,
+) -> Result<(JournalFile, Restored), StorageError> {
+    let file = unblock(move |disk| disk.open(&path, Open::Direct)).await?;
+    lock(&file, data_dir).await?;
+    let data_dir = data_dir.to_owned();
+    unblock(move |disk| {
+        let size_bytes = file.blocking_size_bytes()?.min(MAX_FILE_BYTES) / BLOCK_BYTES as u64
+            * BLOCK_BYTES as u64;
+        let Frames { nonce, payloads, .. } = read(&file, size_bytes as usize).map_err(with_cure)?;
+        let mut segments = BTreeMap::<_, Vec<_>>::new();
+        for mut payload in payloads {
+            while !payload.is_empty() {
+                let entry = Entry::decode(&mut payload).ok_or_else(|| {
+                    with_cure(StorageError::damaged(file.path(), 0, "an entry is malformed"))
+                })?;
+                segments
+                    .entry((entry.partition.clone(), entry.end.segment))
+                    .or_default()
+                    .push(entry);
+            }
+        }
+        let mut restored = Restored::new();
+        for ((partition, base), entries) in segments {
+            restore(disk, &PartitionDir::new(&data_dir, &partition), &entries)?;
+            let (segments, end) = restored.entry(partition).or_default();
+            segments.insert(base);
+            *end = entries.iter().map(|entry| entry.end.offset).fold(*end, Offset::max);
+        }
+        Ok((JournalFile::empty(file, size_bytes, nonce), restored))
+    })
+    .await
+}
+
+/// An empty file is known as such from its first frame and the start of its second.
+fn read(file: &File, size_bytes: usize) -> Result<Frames, StorageError> {
+    let read_first = |length| {
+        let mut bytes = aligned_buffer(length);
+        file.blocking_read(0, &mut bytes, length)?;
+        FORMAT.read(file.path(), &bytes.freeze())
+    };
+    match read_first(size_bytes.min(MAX_FRAME_BYTES + 2 * BLOCK_BYTES)) {
+        Ok(frames) if frames.payloads.is_empty() => Ok(frames),
+        _ => read_first(size_bytes),
+    }
+}
+
+/// Writes the entries of one segment, making its file and directory if a power cut took them.
+fn restore(disk: &Disk, directory: &PartitionDir, entries: &[Entry]) -> Result<(), StorageError> {
+    let Entry { partition, end, .. } = &entries[0];
+    match directory.topic_id(disk)? {
+        None => directory.create(disk, partition.topic_id)?,
+        Some(found) if found == partition.topic_id => {}
+        Some(_) => {
+            let reason =
+                format!("the journal has records for it under topic id {}", partition.topic_id.0);
+            return Err(StorageError::damaged(&directory.metadata_file(), 0, reason));
+        }
+    }
+    let file = disk.open(&directory.file(end.segment, LOG), Open::Create)?;
+    for run in entries.chunk_by(|before, after| before.end.position == after.position()) {
+        let pieces: Vec<_> = run.iter().map(|entry| &entry.bytes[..]).collect();
+        file.blocking_write(run[0].position(), pieces.concat().into())?;
+    }
+    Ok(())
+}
+
+fn sync(
+    disk: &Disk,
+    directory: &PartitionDir,
+    segments: &BTreeSet<Offset>,
+    end: Offset,
+) -> Result<(), StorageError> {
+    for path in
+        segments.iter().map(|&base| directory.file(base, LOG)).chain([directory.metadata_file()])
+    {
+        disk.open(&path, Open::Existing)?.blocking_sync()?;
+    }
+    disk.sync_dir(directory.path())?;
+    disk.sync_dir(directory.data_dir())?;
+    if directory.recovery_point(disk)? < Some(end) {
+        directory.set_recovery_point(disk, end)?;
+    }
+    Ok(())
+}
+
+fn with_cure(error: StorageError) -> StorageError {
+    match error {
+        StorageError::Damaged { .. } => StorageError::Unusable(format!(
+            "{error}; restore it, or move it away to start without the records that only it holds"
+        )),
+        error => error,
+    }
+}

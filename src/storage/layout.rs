@@ -1,0 +1,138 @@
+//! The files of one partition's directory. Everything that takes a [`Disk`] blocks.
+
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+
+use super::{Id, PartitionId, TopicId};
+use crate::record::{Offset, checksum};
+use crate::runtime::{Disk, File, FileError};
+
+/// The extensions of the files that are named for an offset.
+pub const LOG: &str = "log";
+pub const OFFSET_INDEX: &str = "index";
+pub const TIME_INDEX: &str = "timeindex";
+pub const SNAPSHOT: &str = "snapshot";
+
+/// The extension of a directory that is on its way out.
+pub const DELETED: &str = "deleted";
+
+const SMALL_FILE_BYTES: usize = 4096;
+
+/// The offset and extension of a file such as `00000000000000000042.log`.
+pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+    Some((Offset::from_wire(digits.parse().ok()?)?, extension))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionDir(PathBuf);
+
+impl PartitionDir {
+    pub fn new(data_dir: &Path, name: impl ToString) -> Self {
+        Self(data_dir.join(name.to_string()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.0.parent().expect("it was made by joining")
+    }
+
+    pub fn file(&self, offset: Offset, extension: &str) -> PathBuf {
+        self.0.join(format!("{offset:020}.{extension}"))
+    }
+
+    pub fn metadata_file(&self) -> PathBuf {
+        self.0.join("partition.metadata")
+    }
+
+    pub fn epochs_file(&self) -> PathBuf {
+        self.0.join("leader-epoch-checkpoint")
+    }
+
+    /// The one file that Kafka does not have: an offset below which the segments are synced, and
+    /// its checksum. It may lag behind the truth, and is never ahead of it.
+    pub fn recovery_point_file(&self) -> PathBuf {
+        self.0.join("recovery-point")
+    }
+
+    /// Makes the directory and says whose it is. Nothing is synced.
+    pub fn create(&self, disk: &Disk, TopicId(id): TopicId) -> Result<(), FileError> {
+        disk.create_dir(&self.0)?;
+        disk.overwrite(&self.metadata_file(), format!("version: 0\ntopic_id: {id}")).map(drop)
+    }
+
+    /// `None` if the directory does not say, or does not exist.
+    pub fn topic_id(&self, disk: &Disk) -> Result<Option<TopicId>, FileError> {
+        let bytes = disk.read(&self.metadata_file(), SMALL_FILE_BYTES)?.unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(text
+            .strip_prefix("version: 0\ntopic_id: ")
+            .and_then(|id| Id::parse(id.trim()))
+            .map(TopicId))
+    }
+
+    pub fn recovery_point(&self, disk: &Disk) -> Result<Option<Offset>, FileError> {
+        let bytes = disk.read(&self.recovery_point_file(), SMALL_FILE_BYTES)?.unwrap_or_default();
+        let offset = (&bytes[..]).try_get_u64().ok().map(Offset);
+        Ok(offset.filter(|&offset| bytes == encode_recovery_point(offset)))
+    }
+
+    /// Returns the file, unsynced, or `None` if there is no room for it: that must stop nothing.
+    pub fn set_recovery_point(
+        &self,
+        disk: &Disk,
+        offset: Offset,
+    ) -> Result<Option<File>, FileError> {
+        match disk.overwrite(&self.recovery_point_file(), encode_recovery_point(offset)) {
+            Err(error) if error.is_shortage() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Each segment is durably gone before the next is touched, so a crash leaves no gap.
+    pub fn remove_segments(
+        &self,
+        disk: &Disk,
+        bases: impl IntoIterator<Item = Offset>,
+    ) -> Result<(), FileError> {
+        let directory = disk.open_dir(&self.0)?;
+        bases.into_iter().try_for_each(|base| {
+            [OFFSET_INDEX, TIME_INDEX, LOG]
+                .iter()
+                .try_for_each(|extension| disk.remove_file(&self.file(base, extension)))?;
+            directory.blocking_sync()
+        })
+    }
+
+    /// Deletes the directory. Its name is durably free before any of its files goes.
+    pub fn remove(&self, disk: &Disk, id: &PartitionId) -> Result<(), FileError> {
+        let doomed = self.data_dir().join(format!("{}.{}.{DELETED}", id.topic_id.0, id.index));
+        disk.remove_dir(&doomed)?;
+        self.rename(disk, &doomed)?;
+        disk.remove_dir(&doomed)
+    }
+
+    /// Durably frees the directory's name, keeps its files, and returns where they went.
+    pub fn set_aside(&self, disk: &Disk, id: &PartitionId) -> Result<PathBuf, FileError> {
+        let mut aside = self.data_dir().join(format!("{}.{}.stray", id.topic_id.0, id.index));
+        while disk.list(&aside).is_ok() {
+            aside.add_extension("stray");
+        }
+        self.rename(disk, &aside).map(|()| aside)
+    }
+
+    fn rename(&self, disk: &Disk, to: &Path) -> Result<(), FileError> {
+        disk.rename(&self.0, to)?;
+        disk.sync_dir(self.data_dir())
+    }
+}
+
+fn encode_recovery_point(offset: Offset) -> Vec<u8> {
+    let mut bytes = offset.0.to_be_bytes().to_vec();
+    bytes.put_u32(checksum(&bytes));
+    bytes
+}

@@ -1,0 +1,155 @@
+//! Checkpoints, which bound how much a recovery has to read.
+
+use std::rc::Rc;
+
+use super::{Log, State};
+use crate::record::Offset;
+use crate::runtime::{Disk, FileError, Open, unblock};
+use crate::storage::StorageError;
+use crate::storage::epochs::Epochs;
+use crate::storage::index::IndexUpdate;
+use crate::storage::layout::{LOG, PartitionDir, SNAPSHOT};
+
+/// Reading less than this again at a restart costs less than saving what is derived from it.
+const WORTH_SAVING_BYTES: u64 = 256 << 10;
+
+/// What the last checkpoint left on the disk.
+pub(super) struct Saved {
+    snapshot: Option<Offset>,
+    recovery_point: Offset,
+    epochs: Epochs,
+    /// Appended since the snapshot.
+    pub unsaved_bytes: u64,
+}
+
+impl Saved {
+    pub fn new(snapshot: Option<Offset>, recovery_point: Offset, unsaved_bytes: u64) -> Self {
+        Self { snapshot, recovery_point, epochs: Epochs::default(), unsaved_bytes }
+    }
+}
+
+/// What is derived from the log below `end`, as far as the files lack it.
+struct Derived {
+    end: Offset,
+    indexes: Vec<IndexUpdate>,
+    /// The segments that have been closed, and their sizes.
+    closed: Vec<(Offset, u64)>,
+    epochs: Option<Epochs>,
+    producers: Vec<u8>,
+    old_snapshot: Option<Offset>,
+}
+
+impl Log {
+    /// Syncs the segments, and durably records how far. If a segment has been closed, or there is
+    /// enough to make it worthwhile, it also saves the indexes, epochs and producers.
+    pub(in crate::storage) async fn checkpoint(self: &Rc<Self>) -> Result<(), StorageError> {
+        let _chore = self.chore.lock().await;
+        self.ensure_open()?;
+        let (end, is_recorded, is_worth_saving) = {
+            let State { contents, saved, .. } = &*self.state.borrow();
+            let has_rolled =
+                contents.segments.iter().nth_back(1).is_some_and(|closed| closed.index.is_some());
+            let end = contents.end().offset;
+            (
+                end,
+                saved.recovery_point >= end,
+                has_rolled || saved.unsaved_bytes >= WORTH_SAVING_BYTES,
+            )
+        };
+        if is_worth_saving {
+            self.save_derived().await
+        } else if is_recorded {
+            Ok(())
+        } else {
+            self.record_recovery_point(end).await
+        }
+    }
+
+    async fn record_recovery_point(self: &Rc<Self>, end: Offset) -> Result<(), StorageError> {
+        self.flush().await?;
+        self.sync_in_segments(end).await?;
+        let _permit = self.store.syncs.acquire().await;
+        let path = self.directory.recovery_point_file();
+        let file = self.judge(unblock(move |disk| disk.open(&path, Open::Create)).await)?;
+        self.judge(file.sync().await)?;
+        self.state.borrow_mut().saved.recovery_point = end;
+        Ok(())
+    }
+
+    /// The caller holds the chore lock.
+    pub(super) async fn save_derived(self: &Rc<Self>) -> Result<(), StorageError> {
+        let derived = self.derived();
+        let (end, epochs, saved_bytes) =
+            (derived.end, derived.epochs.clone(), self.state.borrow().saved.unsaved_bytes);
+        let updates: Vec<_> =
+            derived.indexes.iter().map(|update| (update.base, update.counts)).collect();
+        let closed_count = derived.closed.len();
+        self.flush().await?;
+        self.sync_in_segments(end).await?;
+
+        let _permit = self.store.chores.acquire().await;
+        let directory = self.directory.clone();
+        self.judge(unblock(move |disk| derived.save(disk, &directory)).await)?;
+
+        for (number, (base, counts)) in updates.into_iter().enumerate() {
+            let index = self.with_segment(base, |segment| {
+                segment.saved_entries = counts;
+                segment.index.take_if(|_| number < closed_count)
+            })?;
+            if let Some(index) = index {
+                let memory_bytes = index.memory_bytes();
+                self.store.caches.borrow_mut().indexes.insert(
+                    (self.key, base),
+                    index.into(),
+                    memory_bytes,
+                );
+            }
+        }
+        let saved = &mut self.state.borrow_mut().saved;
+        (saved.snapshot, saved.recovery_point) = (Some(end), end);
+        saved.unsaved_bytes -= saved_bytes;
+        if let Some(epochs) = epochs {
+            saved.epochs = epochs;
+        }
+        Ok(())
+    }
+
+    fn derived(&self) -> Derived {
+        let State { contents, saved, .. } = &*self.state.borrow();
+        let unsaved = || {
+            contents.segments.iter().filter_map(|segment| Some((segment, segment.index.as_ref()?)))
+        };
+        let closed = unsaved()
+            .map(|(segment, _)| segment)
+            .filter(|segment| segment.base != contents.active().base);
+        Derived {
+            end: contents.end().offset,
+            indexes: unsaved()
+                .map(|(segment, index)| index.update_since(segment.saved_entries))
+                .collect(),
+            closed: closed.map(|segment| (segment.base, segment.size_bytes)).collect(),
+            epochs: (contents.epochs != saved.epochs).then(|| contents.epochs.clone()),
+            producers: contents.producers.encode(),
+            old_snapshot: saved.snapshot,
+        }
+    }
+}
+
+impl Derived {
+    /// The snapshot goes last: it is what tells a recovery that the rest can be trusted.
+    fn save(self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
+        for (base, size_bytes) in self.closed {
+            // Gives back the space that was set aside beyond the end.
+            disk.open(&directory.file(base, LOG), Open::Existing)?.blocking_truncate(size_bytes)?;
+        }
+        self.indexes.into_iter().try_for_each(|update| update.save(disk, directory))?;
+        if let Some(epochs) = self.epochs {
+            disk.replace(&directory.epochs_file(), epochs.encode())?;
+        }
+        disk.replace(&directory.file(self.end, SNAPSHOT), self.producers)?;
+        match self.old_snapshot {
+            Some(old) if old != self.end => disk.remove_file(&directory.file(old, SNAPSHOT)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Making, opening and naming a log's files. None exists before the first append.
+
+use std::ops::Deref;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Log;
+use crate::record::Offset;
+use crate::runtime::{self, Disk, File, FileError, Open, SemaphorePermit, unblock};
+use crate::storage::StorageError;
+use crate::storage::contents::Mark;
+use crate::storage::layout::LOG;
+use crate::storage::recovery::Recovered;
+
+const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
+
+/// How much of the directory exists, and how much of it would survive a power cut.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum OnDisk {
+    Nothing,
+    /// An attempt to make it failed, perhaps halfway.
+    Begun,
+    Made,
+    /// The directory and its topic id are durable, and so are the names of segments up to this.
+    Named(Option<Offset>),
+}
+
+impl OnDisk {
+    pub fn new(recovered: Option<&Recovered>) -> Self {
+        match recovered {
+            None => Self::Nothing,
+            Some(recovered) if recovered.synced.offset > recovered.contents.start() => {
+                Self::Named(None)
+            }
+            Some(_) => Self::Made,
+        }
+    }
+}
+
+/// A segment's file. One that had to be opened counts against a limit for as long as it is held.
+pub(super) struct Borrowed<'a> {
+    file: File,
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
+impl Deref for Borrowed<'_> {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        &self.file
+    }
+}
+
+impl Log {
+    /// Deletes the log and its directory. Appends that are not yet written are dropped.
+    pub async fn delete(self: &Rc<Self>) -> Result<(), StorageError> {
+        self.ensure_open()?;
+        self.state.borrow_mut().deleted = true;
+        self.announce();
+        let _chore = self.chore.lock().await;
+        let is_idle = || !self.state.borrow().writer.running && !self.state.borrow().syncer.running;
+        self.progress.wait_until(is_idle).await;
+
+        if self.state.borrow().on_disk != OnDisk::Nothing {
+            let count = self.state.borrow().contents.segments.len();
+            self.retire_from_journal(count).await?;
+            while let Err(error) = self.judge(self.remove_directory(count).await) {
+                self.store.ended().map_or(Ok(()), Err)?;
+                tracing::warn!("deleting {} is held up: {error}", self.id);
+                runtime::sleep(RETRY_DELETION_AFTER).await;
+            }
+        }
+        self.store.logs.borrow_mut().remove(&self.key);
+        Ok(())
+    }
+
+    async fn remove_directory(&self, segment_count: usize) -> Result<(), FileError> {
+        let (directory, id, files) =
+            (self.directory.clone(), self.id.clone(), self.uncache(segment_count));
+        let _permit = self.store.chores.acquire().await;
+        unblock(move |disk| {
+            drop(files);
+            directory.remove(disk, &id)
+        })
+        .await
+    }
+
+    /// Waits until no replay can bring back bytes of the oldest `count` segments.
+    pub(super) async fn retire_from_journal(&self, count: usize) -> Result<(), StorageError> {
+        let ticket = self
+            .state
+            .borrow()
+            .contents
+            .segments
+            .range(..count)
+            .map(|segment| segment.journal_ticket)
+            .max();
+        if self.store.journal.retire(ticket.unwrap_or_default()).await {
+            Ok(())
+        } else {
+            Err(self.store.ended().unwrap_or(StorageError::Closed))
+        }
+    }
+
+    /// Takes the oldest `count` segments out of the caches. Close their files on the pool: the
+    /// last close of a deleted file frees its blocks, which is slow.
+    pub(super) fn uncache(&self, count: usize) -> Vec<File> {
+        let (state, mut caches) = (self.state.borrow(), self.store.caches.borrow_mut());
+        let keys = state.contents.segments.range(..count).map(|segment| (self.key, segment.base));
+        let remove = |key| {
+            caches.indexes.remove(key);
+            caches.files.remove(key)
+        };
+        keys.filter_map(remove).collect()
+    }
+
+    pub(super) async fn file(&self, base: Offset) -> Result<Borrowed<'_>, FileError> {
+        self.open(base, Open::Existing).await
+    }
+
+    /// Makes the segment's file, and the directory, if `start` is their beginning.
+    pub(super) async fn file_to_write(&self, start: Mark) -> Result<Borrowed<'_>, FileError> {
+        self.open(start.segment, if start.position == 0 { Open::Create } else { Open::Existing })
+            .await
+    }
+
+    async fn open(&self, base: Offset, how: Open) -> Result<Borrowed<'_>, FileError> {
+        let cached = self.store.caches.borrow_mut().files.get((self.key, base));
+        match cached {
+            Some(file) => Ok(Borrowed { file, _permit: None }),
+            // Boxed, so that the rare case does not make every caller's future large.
+            None => Box::pin(self.open_uncached(base, how)).await,
+        }
+    }
+
+    async fn open_uncached(&self, base: Offset, how: Open) -> Result<Borrowed<'_>, FileError> {
+        let permit = self.store.opens.acquire().await.ok();
+        let (directory, topic_id) = (self.directory.clone(), self.id.topic_id);
+        let needs_directory = self.state.borrow().on_disk < OnDisk::Made;
+        let opening = unblock(move |disk| {
+            if needs_directory {
+                directory.create(disk, topic_id)?;
+            }
+            disk.open(&directory.file(base, LOG), how)
+        });
+        let file = opening.await;
+        let mut state = self.state.borrow_mut();
+        state.on_disk = state.on_disk.max(if file.is_ok() { OnDisk::Made } else { OnDisk::Begun });
+        let file = file?;
+        // A reader may get here after the segment was deleted, and must not keep its blocks alive.
+        if !state.deleted && base >= state.contents.start() {
+            self.store.caches.borrow_mut().files.insert((self.key, base), file.clone(), 1);
+        }
+        Ok(Borrowed { file, _permit: permit })
+    }
+
+    /// Makes the directory durable, with the names of the segments up to `base`.
+    pub(super) async fn sync_names(&self, base: Offset) -> Result<(), FileError> {
+        let (before, named) = (self.state.borrow().on_disk, OnDisk::Named(Some(base)));
+        if before >= named {
+            return Ok(());
+        }
+        let directory = self.directory.clone();
+        let open = move |disk: &Disk| {
+            let mut files = vec![disk.open_dir(directory.path())?];
+            if before == OnDisk::Made {
+                files.push(disk.open(&directory.metadata_file(), Open::Existing)?);
+                files.push(disk.open_dir(directory.data_dir())?);
+            }
+            Ok(files)
+        };
+        for file in unblock(open).await? {
+            file.sync().await?;
+        }
+        let mut state = self.state.borrow_mut();
+        state.on_disk = state.on_disk.max(named);
+        Ok(())
+    }
+}

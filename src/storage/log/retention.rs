@@ -1,0 +1,90 @@
+//! Retention: deleting a log's oldest segments by age and by size.
+
+use std::rc::Rc;
+
+use super::{Log, State, wall_clock};
+use crate::record::Timestamp;
+use crate::runtime::unblock;
+use crate::storage::StorageError;
+use crate::storage::contents::Mark;
+
+impl Log {
+    /// Deletes what the topic's retention no longer covers, and forgets idle producers. The store
+    /// calls this every `log.retention.check.interval.ms`.
+    pub async fn apply_retention(self: &Rc<Self>) -> Result<(), StorageError> {
+        let now = wall_clock();
+        self.state
+            .borrow_mut()
+            .contents
+            .producers
+            .expire(now, self.store.config.producer_expiration);
+        if self.expired_count(now) == 0 {
+            return Ok(());
+        }
+        let _chore = self.chore.lock().await;
+        self.ensure_open()?;
+        let mut count = self.expired_count(now);
+        if count == self.state.borrow().contents.segments.len() {
+            self.state.borrow_mut().contents.roll(now);
+        }
+        // The next segment's file is what will say where the log starts, so it must exist for good.
+        if self.secure_segment(count).await.is_err() {
+            self.ensure_open()?;
+            count = count.saturating_sub(1);
+        }
+        // A producer outlives its records through the snapshot. But on a full disk, making room
+        // matters more.
+        if self.save_derived().await.is_err() {
+            self.ensure_open()?;
+        }
+        self.delete_oldest(count).await
+    }
+
+    fn expired_count(&self, now: Timestamp) -> usize {
+        if self.config.cleanup_policy.is_none() {
+            return 0;
+        }
+        let settled = self.settled_offset();
+        let segments = &self.state.borrow().contents.segments;
+        let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes).sum();
+        let deletable =
+            segments.iter().take_while(|segment| segment.size_bytes > 0 && segment.end <= settled);
+        let expired = deletable.take_while(|segment| {
+            total_bytes -= segment.size_bytes;
+            let age_millis = now.millis_since(segment.newest_time());
+            self.config.retention.is_some_and(|retention| age_millis > retention.as_millis() as i64)
+                || self.config.retention_bytes.is_some_and(|limit| total_bytes >= limit)
+        });
+        expired.count()
+    }
+
+    /// Makes sure that the file of the segment at `index` exists, also after a power cut, and that
+    /// all before it is synced.
+    async fn secure_segment(self: &Rc<Self>, index: usize) -> Result<(), StorageError> {
+        let base = self.state.borrow().contents.segments[index].base;
+        self.sync_in_segments(base).await?;
+        let start = Mark { offset: base, segment: base, position: 0 };
+        drop(self.judge(self.file_to_write(start).await)?);
+        self.judge(self.sync_names(base).await)
+    }
+
+    async fn delete_oldest(&self, count: usize) -> Result<(), StorageError> {
+        self.retire_from_journal(count).await?;
+        let files = self.uncache(count);
+        let bases: Vec<_> = {
+            let State { contents, .. } = &mut *self.state.borrow_mut();
+            let bases = contents.segments.drain(..count).map(|segment| segment.base).collect();
+            contents.epochs.forget_before(contents.start());
+            bases
+        };
+        self.announce();
+
+        let _permit = self.store.chores.acquire().await;
+        let directory = self.directory.clone();
+        let removal = unblock(move |disk| {
+            drop(files);
+            directory.remove_segments(disk, bases)
+        });
+        self.judge(removal.await)
+    }
+}

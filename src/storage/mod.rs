@@ -1,0 +1,88 @@
+//! The storage engine: partition logs in Kafka's format, made durable by group commit.
+//!
+//! It needs no broker. A [`Store`] belongs to one core, and so do its [`Log`]s:
+//!
+//! ```
+//! use ringwater::config::TopicConfig;
+//! use ringwater::record::{BatchBuilder, Batches, Offset, Timestamp};
+//! use ringwater::runtime::{self, DriverChoice};
+//! use ringwater::storage::Store;
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().to_owned();
+//! runtime::block_on(DriverChoice::Auto, async move {
+//!     let store = Store::open(path).await?;
+//!     let log = store.log("orders", 0, TopicConfig::default()).await?;
+//!
+//!     let now = Timestamp(runtime::unix_millis());
+//!     log.append(BatchBuilder::default().push(now, None, Some(b"paid"), &[]).build())?;
+//!     log.sync().await?; // From here on the record survives a power cut.
+//!
+//!     let bytes = log.read(Offset(0), 1 << 20).await?;
+//!     assert_eq!(Batches::new(&bytes).count(), 1);
+//!     store.close().await
+//! })??;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod caches;
+mod contents;
+mod data_dir;
+mod epochs;
+pub(crate) mod frames;
+mod id;
+mod index;
+mod journal;
+mod layout;
+mod log;
+mod producers;
+mod recovery;
+mod scan;
+mod segment;
+mod store;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+pub use data_dir::DataDir;
+pub use id::{Id, PartitionId, TopicId, TopicName};
+pub use log::{Appended, Found, Log, Piece, ReadLimits, Slice};
+pub use store::{Share, Store};
+
+use crate::record::Offset;
+use crate::runtime::FileError;
+
+/// Everything that the engine can refuse or fail at.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    /// After a shortage of space or descriptors the engine carries on by itself. After any other
+    /// failure to write or sync, the whole store refuses everything; see [`Store::failure`].
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// Data that had been synced is not as it was written. The file is left as it is.
+    #[error("{} is damaged at byte {position}: {reason}", path.display())]
+    Damaged { path: Box<Path>, position: u64, reason: Box<str> },
+    /// The data directory cannot be used. The sentence names the cure.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("the log is closed or deleted")]
+    Closed,
+    #[error("{0}")]
+    InvalidName(String),
+    #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
+    OutOfRange { offset: Offset, start: Offset, end: Offset },
+    #[error("the batch is larger than segment.bytes")]
+    LargerThanSegment,
+    #[error("the batch starts at sequence number {found}, and {expected} is next")]
+    OutOfSequence { expected: i32, found: i32 },
+    #[error("the batch has producer epoch {found}, and the producer has gone on to {current}")]
+    StaleProducer { current: i16, found: i16 },
+}
+
+impl StorageError {
+    pub(crate) fn damaged(path: &Path, position: u64, reason: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), position, reason: reason.to_string().into() }
+    }
+}
