@@ -1,0 +1,1 @@
+"""The comparison of Ringwater with Apache Kafka, which `benches/compare` runs."""

@@ -1,0 +1,108 @@
+"""Results as Markdown tables, and as data for JSON."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from .brokers import RINGWATER
+from .footprint import Measure
+from .speed import Result
+
+Footprints = dict[str, dict[Measure, float]]
+ABSENT = "-"
+# Above this share of its core, the generator may be what limits a run.
+SATURATED = 0.95
+
+
+def speed_tables(results: Sequence[Result]) -> str:
+    products = sorted(results[0].by_product, reverse=True)
+    ratios = _table(
+        ["Workload", "Unit", *products, "Ratio", "Target"],
+        (_ratio_row(result, products) for result in results),
+    )
+    costs = _table(
+        ["Workload", "Broker", "Broker CPU", "Records per CPU-second", "Generator CPU"],
+        (_cost_row(result, product) for result in results for product in products),
+    )
+    legend = "Medians, with the lowest and highest run. A ratio above 1 is in Ringwater's favour."
+    return f"{legend}\n\n{ratios}\n\n{costs}"
+
+
+def speed_data(results: Sequence[Result]) -> list[dict[str, object]]:
+    return [
+        {
+            "workload": result.cell.workload,
+            "mode": result.cell.mode.title,
+            "unit": result.cell.unit,
+            "ratio": result.ratio,
+            "target": result.cell.target,
+            "brokers": {
+                product: {"median": series.median(result.cell.figure), **asdict(series)}
+                for product, series in result.by_product.items()
+            },
+        }
+        for result in results
+    ]
+
+
+def footprint_table(results: Footprints) -> str:
+    def row(measure: Measure) -> list[str]:
+        is_missed = RINGWATER in results and results[RINGWATER][measure] > measure.ceiling
+        figures = (_number(figures[measure]) for figures in results.values())
+        return [measure.title, measure.unit, *figures, _target(measure.ceiling, is_missed)]
+
+    measures = next(iter(results.values()))
+    return _table(["Measure", "Unit", *results, "Target, at most"], map(row, measures))
+
+
+def footprint_data(results: Footprints) -> list[dict[str, object]]:
+    return [
+        {"broker": product, **asdict(measure), "figure": figure}
+        for product, figures in results.items()
+        for measure, figure in figures.items()
+    ]
+
+
+def _ratio_row(result: Result, products: Sequence[str]) -> list[str]:
+    cell, ratio = result.cell, result.ratio
+    return [
+        str(cell),
+        cell.unit,
+        *(_median_and_spread(result, product) for product in products),
+        f"{ratio:.2f}" if ratio else ABSENT,
+        _target(cell.target, ratio is not None and ratio < cell.target) if cell.target else ABSENT,
+    ]
+
+
+def _median_and_spread(result: Result, product: str) -> str:
+    series, figure = result.by_product[product], result.cell.figure
+    low, high = min(map(figure, series.runs)), max(map(figure, series.runs))
+    return f"{_number(series.median(figure))} ({_number(low)} to {_number(high)})"
+
+
+def _cost_row(result: Result, product: str) -> list[str]:
+    series = result.by_product[product]
+    generator_cores = series.median(lambda run: run.generator_cores)
+    return [
+        str(result.cell),
+        series.broker,
+        f"{series.median(lambda run: run.broker_cores):.0%}",
+        _number(series.median(lambda run: run.records_per_cpu_second)),
+        f"{generator_cores:.0%}" + (", **saturated**" if generator_cores > SATURATED else ""),
+    ]
+
+
+def _target(target: float, is_missed: bool) -> str:
+    return f"{target:g}, **missed**" if is_missed else f"{target:g}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Markdown, padded so that it reads well in a terminal too."""
+    body = list(rows)
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width for width in widths]
+    padded = (map(str.ljust, row, widths) for row in [header, rule, *body])
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
