@@ -135,6 +135,10 @@ impl TopicConfig {
         })
     }
 
+    pub fn flushes_by_count(&self) -> bool {
+        self.flush_messages < MAX_LONG
+    }
+
     /// What a batch that arrives at `now` is checked against.
     pub fn rules(&self, now: Timestamp) -> Rules {
         let earliest = Timestamp(now.0.saturating_sub(self.max_time_behind.as_millis() as i64));

@@ -167,15 +167,16 @@ impl Disk {
 
     /// Durably gives a file new contents. A crash leaves the old or the new, never a mixture.
     pub fn replace(&self, path: &Path, bytes: impl Into<Bytes>) -> Result<(), FileError> {
-        self.replace_with(path, |file| file.blocking_write(0, bytes.into()))
+        self.replace_with(path, |file| file.blocking_write(0, bytes.into())).map(drop)
     }
 
-    /// Like [`Self::replace`], with contents that `fill` writes. A crash may leave a `.tmp` file.
+    /// Like [`Self::replace`], with contents that `fill` writes. It returns the new file, open.
+    /// A crash may leave a `.tmp` file.
     pub fn replace_with(
         &self,
         path: &Path,
         fill: impl FnOnce(&File) -> Result<(), FileError>,
-    ) -> Result<(), FileError> {
+    ) -> Result<File, FileError> {
         let temporary: PathBuf = path.with_added_extension("tmp");
         self.remove_file(&temporary)?;
         // Opened first, so that no lack of descriptors can strike after the rename.
@@ -187,7 +188,8 @@ impl Disk {
         }
         file.blocking_sync()?;
         self.0.rename(&temporary, path).map_err(FileError::about("rename", &temporary))?;
-        directory.blocking_sync()
+        directory.blocking_sync()?;
+        Ok(file.renamed(path))
     }
 }
 

@@ -51,6 +51,13 @@ impl File {
         Self(Arc::new(Shared { handle, path: path.to_owned() }))
     }
 
+    pub(super) fn renamed(mut self, path: &Path) -> Self {
+        if let Some(shared) = Arc::get_mut(&mut self.0) {
+            path.clone_into(&mut shared.path);
+        }
+        self
+    }
+
     pub(super) fn handle(&self) -> &dyn Handle {
         &*self.0.handle
     }
@@ -145,6 +152,10 @@ impl File {
 
     pub fn blocking_sync(&self) -> Result<(), FileError> {
         self.explain(FileError::SYNC, self.handle().sync())
+    }
+
+    pub fn blocking_allocate(&self, position: u64, length: u64) -> Result<(), FileError> {
+        self.explain("reserve space for", self.handle().allocate(position, length))
     }
 
     pub fn blocking_size_bytes(&self) -> Result<u64, FileError> {

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
+use uuid::Uuid;
 
 use super::{Id, PartitionId, TopicId};
 use crate::record::{Offset, checksum};
-use crate::runtime::{Disk, File, FileError};
+use crate::runtime::{Disk, FileError};
 
 /// The extensions of the files that are named for an offset.
 pub const LOG: &str = "log";
@@ -17,6 +18,7 @@ pub const SNAPSHOT: &str = "snapshot";
 /// The extension of a directory that is on its way out.
 pub const DELETED: &str = "deleted";
 
+const METADATA_PREFIX: &str = "version: 0\ntopic_id: ";
 const SMALL_FILE_BYTES: usize = 4096;
 
 /// The offset and extension of a file such as `00000000000000000042.log`.
@@ -53,43 +55,58 @@ impl PartitionDir {
         self.0.join("leader-epoch-checkpoint")
     }
 
-    /// The one file that Kafka does not have: an offset below which the segments are synced, and
-    /// its checksum. It may lag behind the truth, and is never ahead of it.
+    /// The one file that Kafka does not have: the topic id, an offset below which the segments are
+    /// synced, and a checksum. The offset may lag behind the truth, and is never ahead of it.
     pub fn recovery_point_file(&self) -> PathBuf {
         self.0.join("recovery-point")
     }
 
     /// Makes the directory and says whose it is. Nothing is synced.
-    pub fn create(&self, disk: &Disk, TopicId(id): TopicId) -> Result<(), FileError> {
+    pub fn create(&self, disk: &Disk, topic_id: TopicId) -> Result<(), FileError> {
         disk.create_dir(&self.0)?;
-        disk.overwrite(&self.metadata_file(), format!("version: 0\ntopic_id: {id}")).map(drop)
+        let text = format!("{METADATA_PREFIX}{}", topic_id.0);
+        let size_bytes = text.len() as u64;
+        let file = disk.overwrite(&self.metadata_file(), text)?;
+        if file.blocking_size_bytes()? > size_bytes {
+            file.blocking_truncate(size_bytes)
+        } else {
+            Ok(())
+        }
     }
 
-    /// `None` if the directory does not say, or does not exist.
+    /// Whose directory this is, if it says. A directory of no known topic gets deleted, so the copy
+    /// of the id that has a checksum counts first.
     pub fn topic_id(&self, disk: &Disk) -> Result<Option<TopicId>, FileError> {
+        match self.recovery_point(disk)? {
+            Some((topic_id, _)) => Ok(Some(topic_id)),
+            None => self.stated_topic_id(disk),
+        }
+    }
+
+    pub fn stated_topic_id(&self, disk: &Disk) -> Result<Option<TopicId>, FileError> {
         let bytes = disk.read(&self.metadata_file(), SMALL_FILE_BYTES)?.unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
-        Ok(text
-            .strip_prefix("version: 0\ntopic_id: ")
-            .and_then(|id| Id::parse(id.trim()))
-            .map(TopicId))
+        Ok(text.strip_prefix(METADATA_PREFIX).and_then(|id| Id::parse(id.trim())).map(TopicId))
     }
 
-    pub fn recovery_point(&self, disk: &Disk) -> Result<Option<Offset>, FileError> {
+    pub fn recovery_point(&self, disk: &Disk) -> Result<Option<(TopicId, Offset)>, FileError> {
         let bytes = disk.read(&self.recovery_point_file(), SMALL_FILE_BYTES)?.unwrap_or_default();
-        let offset = (&bytes[..]).try_get_u64().ok().map(Offset);
-        Ok(offset.filter(|&offset| bytes == encode_recovery_point(offset)))
+        let point = bytes.get(..24).map(|mut fields| {
+            (TopicId(Id(Uuid::from_u128(fields.get_u128()))), Offset(fields.get_u64()))
+        });
+        Ok(point.filter(|&(topic_id, offset)| bytes == encode_recovery_point(topic_id, offset)))
     }
 
-    /// Returns the file, unsynced, or `None` if there is no room for it: that must stop nothing.
+    /// It is not synced. If there is no room for it, it is left as it is: that must stop nothing.
     pub fn set_recovery_point(
         &self,
         disk: &Disk,
+        topic_id: TopicId,
         offset: Offset,
-    ) -> Result<Option<File>, FileError> {
-        match disk.overwrite(&self.recovery_point_file(), encode_recovery_point(offset)) {
-            Err(error) if error.is_shortage() => Ok(None),
-            result => result.map(Some),
+    ) -> Result<(), FileError> {
+        match disk.overwrite(&self.recovery_point_file(), encode_recovery_point(topic_id, offset)) {
+            Err(error) if !error.is_shortage() => Err(error),
+            _ => Ok(()),
         }
     }
 
@@ -131,8 +148,9 @@ impl PartitionDir {
     }
 }
 
-fn encode_recovery_point(offset: Offset) -> Vec<u8> {
-    let mut bytes = offset.0.to_be_bytes().to_vec();
+fn encode_recovery_point(TopicId(Id(id)): TopicId, offset: Offset) -> Vec<u8> {
+    let mut bytes = id.as_bytes().to_vec();
+    bytes.put_u64(offset.0);
     bytes.put_u32(checksum(&bytes));
     bytes
 }

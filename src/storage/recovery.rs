@@ -55,8 +55,12 @@ pub fn recover(
         }
     }
     let recovery = Recovery { disk, directory, files, index_interval_bytes };
-    let synced = directory.recovery_point(disk)?.max(recovery.offsets(SNAPSHOT).last().copied());
+    let recovery_point = directory.recovery_point(disk)?.map(|(_, offset)| offset);
+    let synced = recovery_point.max(recovery.offsets(SNAPSHOT).last().copied());
     if directory.topic_id(disk)? == Some(id.topic_id) {
+        if directory.stated_topic_id(disk)? != Some(id.topic_id) {
+            directory.create(disk, id.topic_id)?;
+        }
         return recovery.run(synced.unwrap_or_default()).map(Some);
     }
     if synced.is_some() {

@@ -17,7 +17,7 @@ use crate::runtime::{BLOCK_BYTES, Disk, File, Open, aligned_buffer, unblock};
 use crate::storage::data_dir::lock;
 use crate::storage::frames::Frames;
 use crate::storage::layout::{LOG, PartitionDir};
-use crate::storage::{PartitionId, StorageError};
+use crate::storage::{PartitionId, StorageError, TopicId};
 
 /// Each holds one file in memory.
 const FILES_AT_ONCE: usize = 4;
@@ -47,8 +47,8 @@ pub async fn replay(data_dir: &Path, directory: &Path) -> Result<Vec<JournalFile
     }
     // Syncing only after all is written lets the file system commit its own journal just once.
     try_join_all(restored.into_iter().map(|(partition, (segments, end))| {
-        let directory = PartitionDir::new(data_dir, partition);
-        unblock(move |disk| sync(disk, &directory, &segments, end))
+        let directory = PartitionDir::new(data_dir, &partition);
+        unblock(move |disk| sync(disk, &directory, partition.topic_id, &segments, end))
     }))
     .await?;
     try_join_all(files.iter_mut().filter(|(_, was_used)| *was_used).map(|(file, _)| file.clear()))
@@ -122,14 +122,13 @@ fn read(file: &File, size_bytes: usize) -> Result<Frames, StorageError> {
 /// Writes the entries of one segment, making its file and directory if a power cut took them.
 fn restore(disk: &Disk, directory: &PartitionDir, entries: &[Entry]) -> Result<(), StorageError> {
     let Entry { partition, end, .. } = &entries[0];
-    match directory.topic_id(disk)? {
-        None => directory.create(disk, partition.topic_id)?,
-        Some(found) if found == partition.topic_id => {}
-        Some(_) => {
-            let reason =
-                format!("the journal has records for it under topic id {}", partition.topic_id.0);
-            return Err(StorageError::damaged(&directory.metadata_file(), 0, reason));
-        }
+    if directory.recovery_point(disk)?.is_some_and(|(found, _)| found != partition.topic_id) {
+        let reason =
+            format!("the journal has records for it under topic id {}", partition.topic_id.0);
+        return Err(StorageError::damaged(&directory.recovery_point_file(), 0, reason));
+    }
+    if directory.stated_topic_id(disk)? != Some(partition.topic_id) {
+        directory.create(disk, partition.topic_id)?;
     }
     let file = disk.open(&directory.file(end.segment, LOG), Open::Create)?;
     for run in entries.chunk_by(|before, after| before.end.position == after.position()) {
@@ -142,6 +141,7 @@ fn restore(disk: &Disk, directory: &PartitionDir, entries: &[Entry]) -> Result<(
 fn sync(
     disk: &Disk,
     directory: &PartitionDir,
+    topic_id: TopicId,
     segments: &BTreeSet<Offset>,
     end: Offset,
 ) -> Result<(), StorageError> {
@@ -152,8 +152,8 @@ fn sync(
     }
     disk.sync_dir(directory.path())?;
     disk.sync_dir(directory.data_dir())?;
-    if directory.recovery_point(disk)? < Some(end) {
-        directory.set_recovery_point(disk, end)?;
+    if directory.recovery_point(disk)? < Some((topic_id, end)) {
+        directory.set_recovery_point(disk, topic_id, end)?;
     }
     Ok(())
 }

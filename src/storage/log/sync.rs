@@ -200,8 +200,8 @@ impl Log {
             self.file(base).await?.sync().await?;
         }
         self.sync_names(end.segment).await?;
-        let directory = self.directory.clone();
-        unblock(move |disk| directory.set_recovery_point(disk, end.offset).map(drop)).await?;
+        let (directory, topic_id) = (self.directory.clone(), self.id.topic_id);
+        unblock(move |disk| directory.set_recovery_point(disk, topic_id, end.offset)).await?;
 
         self.store.latencies.segments.borrow_mut().record(runtime::now() - started);
         self.state.borrow_mut().syncer.synced = end.offset;

@@ -1,0 +1,119 @@
+//! The table of APIs. Dispatch, ApiVersions and the request metrics all come from it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::future::LocalBoxFuture;
+use kafka_protocol::messages::ApiKey;
+
+use super::handlers::*;
+use super::request::{Answer, Fault, Request};
+use crate::config::NodeConfig;
+use crate::metrics::{Distribution, Latencies};
+
+/// The least that holds a header.
+const MIN_REQUEST_BYTES: i32 = 10;
+
+/// For requests that the `kafka-protocol` crate decodes, into up to a hundred times their size.
+const MAX_SMALL_REQUEST_BYTES: usize = 2 << 20;
+
+pub struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    pub handler: Handler,
+}
+
+#[derive(Clone, Copy)]
+pub enum Handler {
+    /// Starts the request, while earlier ones may still wait for their answers.
+    Overlapping(fn(Request, BytesMut) -> LocalBoxFuture<'static, Result<Answer, Fault>>),
+    Exclusive(fn(Request, BytesMut) -> Answer),
+}
+
+/// A handler that takes a decoded message and returns one.
+macro_rules! decoded {
+    ($handle:path) => {
+        Handler::Exclusive(|request, body| {
+            Box::pin(async move {
+                request.respond_with(&$handle(&request, request.decode(body)?).await)
+            })
+        })
+    };
+}
+
+macro_rules! raw {
+    ($kind:ident, $handle:path) => {
+        Handler::$kind(|request, body| Box::pin($handle(request, body)))
+    };
+}
+
+const fn api(key: ApiKey, versions: RangeInclusive<i16>, handler: Handler) -> Api {
+    Api { key, versions, handler }
+}
+
+#[rustfmt::skip]
+pub const APIS: &[Api] = &[
+    api(ApiKey::Produce,              3..=13, raw!(Overlapping, produce::start)),
+    api(ApiKey::Fetch,                4..=18, raw!(Exclusive, fetch::handle)),
+    api(ApiKey::ListOffsets,          1..=11, decoded!(list_offsets::handle)),
+    api(ApiKey::Metadata,             0..=13, decoded!(metadata::handle)),
+    api(ApiKey::FindCoordinator,      0..=6,  decoded!(find_coordinator::handle)),
+    api(ApiKey::ApiVersions,          0..=5,  raw!(Exclusive, api_versions::handle)),
+    api(ApiKey::CreateTopics,         2..=7,  decoded!(create_topics::handle)),
+    api(ApiKey::DeleteTopics,         1..=6,  decoded!(delete_topics::handle)),
+    api(ApiKey::InitProducerId,       0..=5,  decoded!(init_producer_id::handle)),
+    api(ApiKey::OffsetForLeaderEpoch, 2..=4,  decoded!(offset_for_leader_epoch::handle)),
+    api(ApiKey::DescribeCluster,      0..=2,  decoded!(describe_cluster::handle)),
+];
+
+impl Api {
+    /// As Kafka 4 does, we advertise Produce from 0 and refuse 0 to 2. Without version 0,
+    /// librdkafka silently stops compressing.
+    pub fn advertised_versions(&self) -> RangeInclusive<i16> {
+        if self.key == ApiKey::Produce { 0..=*self.versions.end() } else { self.versions.clone() }
+    }
+}
+
+pub fn check_length(length: i32, config: &NodeConfig) -> Result<usize, Fault> {
+    let is_possible = length >= MIN_REQUEST_BYTES && length as usize <= config.max_request_bytes;
+    if is_possible { Ok(length as usize) } else { Err(Fault::Length(length)) }
+}
+
+/// Judges a frame by its first bytes, before the rest is read.
+pub fn find(key: i16, version: i16, length: usize) -> Result<&'static Api, Fault> {
+    // A client must be able to ask which versions there are, whichever it asks with.
+    let serves = |api: &&Api| {
+        api.key as i16 == key && (api.versions.contains(&version) || api.key == ApiKey::ApiVersions)
+    };
+    let api = APIS.iter().find(serves).ok_or(Fault::Unsupported { key, version })?;
+    if length > MAX_SMALL_REQUEST_BYTES && !matches!(api.key, ApiKey::Produce | ApiKey::Fetch) {
+        return Err(Fault::TooLarge(api.key, length, MAX_SMALL_REQUEST_BYTES));
+    }
+    Ok(api)
+}
+
+/// One shard's request latencies, by API key.
+#[derive(Default)]
+pub struct RequestLatencies(RefCell<BTreeMap<i16, (ApiKey, Latencies)>>);
+
+impl RequestLatencies {
+    pub fn record(&self, api: &Api, latency: Duration) {
+        self.0
+            .borrow_mut()
+            .entry(api.key as i16)
+            .or_insert_with(|| (api.key, Latencies::default()))
+            .1
+            .record(latency);
+    }
+
+    pub fn distributions(&self) -> BTreeMap<String, Distribution> {
+        self.0
+            .borrow()
+            .values()
+            .map(|(key, latencies)| (format!("{key:?}"), latencies.distribution()))
+            .collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! ApiVersions: what this broker serves.
+
+use bytes::BytesMut;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use crate::broker::api::{APIS, Api};
+use crate::broker::request::{Fault, Request};
+use crate::protocol::ErrorCode;
+
+pub async fn handle(mut request: Request, body: BytesMut) -> Result<(), Fault> {
+    let response = ApiVersionsResponse::default();
+    let own = APIS.iter().find(|api| api.key == ApiKey::ApiVersions).expect("it was dispatched");
+    if !own.versions.contains(&request.version()) {
+        // Every client can read version 0, and tries again with a version from this one entry.
+        request.header.version = 0;
+        return request.respond_with(
+            &response
+                .with_error_code(ErrorCode::UnsupportedVersion.code())
+                .with_api_keys(vec![describe(own)]),
+        );
+    }
+    request.respond_with(&match check(&request, &request.decode(body)?) {
+        Ok(()) => response.with_api_keys(APIS.iter().map(describe).collect()),
+        Err(error) => response.with_error_code(error.code()),
+    })
+}
+
+fn check(request: &Request, asked: &ApiVersionsRequest) -> Result<(), ErrorCode> {
+    let software = [&asked.client_software_name, &asked.client_software_version];
+    if request.version() >= 3 && !software.iter().all(|word| is_software_word(word)) {
+        return Err(ErrorCode::InvalidRequest);
+    }
+    // A client that says whom it expects is told if somebody else has the address now (KIP-1242).
+    let shard = request.shard();
+    match (&asked.cluster_id, asked.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ErrorCode::InvalidRequest),
+        (Some(cluster), node)
+            if **cluster == shard.image().cluster_id.to_string()
+                && node as u32 == shard.config.node_id =>
+        {
+            Ok(())
+        }
+        _ => Err(ErrorCode::RebootstrapRequired),
+    }
+}
+
+/// Letters and digits, with '-' and '.' allowed between them.
+fn is_software_word(word: &str) -> bool {
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "-.".contains(character);
+    !word.is_empty() && word.chars().all(is_allowed) && word.trim_matches(['-', '.']) == word
+}
+
+fn describe(api: &Api) -> ApiVersion {
+    let (min, max) = api.advertised_versions().into_inner();
+    ApiVersion::default().with_api_key(api.key as i16).with_min_version(min).with_max_version(max)
+}

@@ -1,0 +1,200 @@
+//! Fetch: read from every owner, apply the byte limits here, and wait if that is not enough.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::future::{Either, select};
+
+use super::sift;
+use crate::broker::Shard;
+use crate::broker::request::{Fault, Request};
+use crate::broker::topics::{PartitionKey, Route};
+use crate::metrics::Traffic;
+use crate::protocol::ErrorCode;
+use crate::protocol::fetch::{self, Fetched, Wanted};
+use crate::record::{LeaderEpoch, Offset};
+use crate::replication::Partition;
+use crate::runtime::{self, Signal, timeout_at};
+use crate::storage::Slice;
+
+/// A client that has gone cannot always be noticed, so no poll is longer than this.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+type Answer = Result<Fetched<Slice>, ErrorCode>;
+
+pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
+    let (shard, version) = (request.shard(), request.version());
+    let mut fetch =
+        fetch::Request::decode(&mut body, version).map_err(|error| request.malformed(error))?;
+    if fetch.is_incremental {
+        request.respond(|out, _| {
+            fetch::encode_refusal(out, version, ErrorCode::FetchSessionIdNotFound)
+        });
+        return Ok(());
+    }
+    fetch.max_bytes = fetch.max_bytes.min(shard.config.fetch_max_bytes);
+    fetch.min_bytes = fetch.min_bytes.min(shard.config.fetch_max_bytes);
+    let routes: Vec<_> =
+        fetch.topics.iter().map(|(key, count)| (shard.topics.borrow().find(key), count)).collect();
+    let routes = || {
+        routes.iter().flat_map(|(route, count)| {
+            std::iter::repeat_n(route.as_deref().map_err(|&code| code), *count)
+        })
+    };
+
+    let deadline = runtime::now() + fetch.max_wait.min(LONGEST_WAIT);
+    let answers = loop {
+        let moved = Arc::new(Signal::new());
+        let answers = read_all(shard, &fetch, routes(), &moved).await;
+        if is_enough(&fetch, &answers) || runtime::now() >= deadline {
+            break answers;
+        }
+        let (moved, finishing) = (pin!(moved.notified()), pin!(request.connection.finishing()));
+        if !matches!(timeout_at(deadline, select(moved, finishing)).await, Some(Either::Left(_))) {
+            break answers;
+        }
+    };
+
+    for (route, answer) in routes().zip(&answers) {
+        if let (Ok(route), Ok(Fetched { records, .. })) = (route, answer) {
+            route.count(Traffic {
+                messages_out: records.record_count,
+                bytes_out: records.size_bytes as u64,
+                ..Traffic::default()
+            });
+        }
+    }
+    request.respond(|out, pieces| {
+        fetch.encode_response(out, version, answers.into_iter(), |out, slice| {
+            pieces.place(out, slice)
+        })
+    });
+    Ok(())
+}
+
+/// One pass over the partitions. From then on, `moved` is raised if any of them has more.
+async fn read_all<'a>(
+    shard: &Rc<Shard>,
+    fetch: &fetch::Request,
+    routes: impl Iterator<Item = Result<&'a Route, ErrorCode>>,
+    moved: &Arc<Signal>,
+) -> Vec<Answer> {
+    let address = |(route, wanted): (Result<&Route, _>, &Wanted)| {
+        route?.owner(wanted.index).map(|(owner, partition)| (owner, (partition, *wanted)))
+    };
+    let (reads, gaps) = sift(routes.zip(&fetch.partitions).map(address));
+    let (max_bytes, moved) = (fetch.max_bytes, moved.clone());
+    let answers = shard
+        .scatter(reads, move |owner, reads| read_owned(owner.clone(), reads, max_bytes, moved));
+    let mut answers: Vec<_> = gaps.fill(answers.await).collect();
+
+    // Each owner kept to the limit by itself, and took its own first batch for the response's.
+    let mut room = Room::new(max_bytes);
+    for (fetched, wanted) in answers
+        .iter_mut()
+        .zip(&fetch.partitions)
+        .filter_map(|(answer, wanted)| Some((answer.as_mut().ok()?, wanted)))
+    {
+        if room.is_untouched || fetched.size_bytes <= room.left_bytes.min(wanted.max_bytes) {
+            room.take(fetched.size_bytes);
+        } else {
+            (fetched.size_bytes, fetched.records) =
+                (0, Slice { is_cut_short: true, ..Slice::default() });
+        }
+    }
+    answers
+}
+
+/// A partition that has more than it may return counts as having filled its limit.
+fn is_enough(fetch: &fetch::Request, answers: &[Answer]) -> bool {
+    let mut ready_bytes = 0;
+    for (answer, wanted) in answers.iter().zip(&fetch.partitions) {
+        match answer {
+            Ok(Fetched { records, diverges_at: None, .. }) => {
+                ready_bytes +=
+                    records.size_bytes.max(if records.is_cut_short { wanted.max_bytes } else { 0 });
+            }
+            _ => return true,
+        }
+    }
+    answers.is_empty() || ready_bytes >= fetch.min_bytes
+}
+
+/// What is left of a response's limit. Its first batch goes in whatever its size.
+struct Room {
+    left_bytes: usize,
+    is_untouched: bool,
+}
+
+impl Room {
+    fn new(max_bytes: usize) -> Self {
+        Self { left_bytes: max_bytes, is_untouched: true }
+    }
+
+    fn take(&mut self, size_bytes: usize) {
+        self.left_bytes = self.left_bytes.saturating_sub(size_bytes);
+        self.is_untouched &= size_bytes == 0;
+    }
+}
+
+/// On the owner.
+async fn read_owned(
+    owner: Rc<Shard>,
+    reads: Vec<(PartitionKey, Wanted)>,
+    max_bytes: usize,
+    moved: Arc<Signal>,
+) -> Vec<Answer> {
+    let (mut answers, mut room) = (Vec::with_capacity(reads.len()), Room::new(max_bytes));
+    for (key, wanted) in reads {
+        answers.push(read(&owner, key, wanted, &mut room, &moved).await);
+    }
+    answers
+}
+
+async fn read(
+    owner: &Shard,
+    key: PartitionKey,
+    wanted: Wanted,
+    room: &mut Room,
+    moved: &Arc<Signal>,
+) -> Answer {
+    let partition = owner.leader(key, wanted.current_leader_epoch)?;
+    let offset = wanted.offset.ok_or(ErrorCode::OffsetOutOfRange)?;
+    let diverges_at = wanted
+        .last_fetched_epoch
+        .map_or(Ok(None), |epoch| divergence(&partition, epoch, offset))?;
+    partition.watch(moved);
+    let records = match diverges_at {
+        Some(_) => Slice::default(),
+        None => {
+            let reading =
+                partition.read(offset, wanted.max_bytes.min(room.left_bytes), room.is_untouched);
+            reading.await.map_err(|error| owner.read_failed(&error))?
+        }
+    };
+    room.take(records.size_bytes);
+    let (high_watermark, log_start_offset) =
+        (partition.high_watermark(), partition.log().start_offset());
+    Ok(Fetched {
+        high_watermark,
+        log_start_offset,
+        diverges_at,
+        size_bytes: records.size_bytes,
+        records,
+    })
+}
+
+/// Where a reader that got as far as `offset` in `epoch` has records that we do not, if it has any.
+fn divergence(
+    partition: &Partition,
+    epoch: LeaderEpoch,
+    offset: Offset,
+) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
+    let ours =
+        partition.log().end_of_epoch(epoch).filter(|_| offset >= partition.log().start_offset());
+    let (our_epoch, end) = ours.ok_or(ErrorCode::OffsetOutOfRange)?;
+    Ok((our_epoch < epoch || end < offset).then_some((our_epoch, end)))
+}

@@ -1,0 +1,189 @@
+//! Produce: check each batch here, append it on its owner, and answer when `acks` is met.
+
+use std::rc::Rc;
+
+use bytes::BytesMut;
+
+use super::sift;
+use crate::broker::request::{Answer, Fault, Request};
+use crate::broker::topics::{PartitionKey, Route};
+use crate::broker::{Shard, ShardId};
+use crate::config::TimestampType;
+use crate::metrics::Traffic;
+use crate::protocol::produce::{self, FIRST_WITH_ZSTD, Stored};
+use crate::protocol::{ErrorCode, Failure, Topics};
+use crate::record::{Batch, BatchError, Checker, Codec, Header, Rules, Timestamp};
+use crate::replication::{Acks, Partition};
+use crate::runtime::{self, unblock, yield_now};
+use crate::storage::Appended;
+
+/// A batch that expands to more than this, or is to be compressed and has more than a sixteenth of
+/// it, is checked on the pool.
+const INLINE_BYTES: usize = 256 << 10;
+
+/// About how much is checked before other connections get their turn. A compressed byte counts as
+/// [`COMPRESSED_WEIGHT`].
+const SLICE_BYTES: usize = 4 << 20;
+const COMPRESSED_WEIGHT: usize = 64;
+
+type Append = (PartitionKey, Batch);
+
+/// Returns once every good batch is on its way to its owner, behind those of earlier requests.
+pub async fn start(request: Request, mut body: BytesMut) -> Result<Answer, Fault> {
+    let decoded = produce::Request::decode(&mut body, request.version())
+        .map_err(|error| request.malformed(error))?;
+    let produce::Request { acks, topics, partitions } = decoded;
+    let indexes: smallvec::SmallVec<[i32; 4]> =
+        partitions.iter().map(|&(index, _)| index).collect();
+    let (acks, checked) = match parse_acks(acks) {
+        Some(acks) => (acks, check_all(&request, &topics, partitions).await),
+        None => (Acks::Leader, vec![Err(ErrorCode::InvalidRequiredAcks.into()); partitions.len()]),
+    };
+    let (appends, gaps) = sift(checked);
+    let outcomes =
+        request.shard().scatter(appends, move |owner, appends| append_all(owner, appends, acks));
+
+    Ok(Box::pin(async move {
+        let mut outcomes = gaps.fill(outcomes.await);
+        if acks == Acks::None {
+            return outcomes
+                .find_map(Result::err)
+                .map_or(Ok(()), |failure| Err(Fault::Unanswerable(failure.code)));
+        }
+        request.respond(|out, _| {
+            produce::encode_response(
+                out,
+                request.version(),
+                &topics,
+                indexes.into_iter().zip(outcomes),
+            )
+        });
+        Ok(())
+    }))
+}
+
+fn parse_acks(acks: i16) -> Option<Acks> {
+    match acks {
+        0 => Some(Acks::None),
+        1 => Some(Acks::Leader),
+        -1 => Some(Acks::All),
+        _ => None,
+    }
+}
+
+async fn check_all(
+    request: &Request,
+    topics: &Topics,
+    partitions: Vec<(i32, BytesMut)>,
+) -> Vec<Result<(ShardId, Append), Failure>> {
+    let (mut checked, mut partitions) =
+        (Vec::with_capacity(partitions.len()), partitions.into_iter());
+    let (now, mut work_bytes) = (Timestamp(runtime::unix_millis()), 0);
+    for (key, count) in topics.iter() {
+        let topic =
+            request.shard().topics.borrow().find(key).map(|route| (route.config.rules(now), route));
+        for (index, bytes) in partitions.by_ref().take(count) {
+            let is_compressed =
+                Header::parse(&bytes).is_ok_and(|header| header.codec() != Codec::None);
+            work_bytes += bytes.len() * if is_compressed { COMPRESSED_WEIGHT } else { 1 };
+            checked.push(match &topic {
+                Ok((rules, route)) => check(request, route, index, bytes, rules).await,
+                Err(code) => Err((*code).into()),
+            });
+            if work_bytes >= SLICE_BYTES {
+                work_bytes = 0;
+                yield_now().await;
+            }
+        }
+    }
+    checked
+}
+
+async fn check(
+    request: &Request,
+    route: &Route,
+    index: i32,
+    mut bytes: BytesMut,
+    rules: &Rules,
+) -> Result<(ShardId, Append), Failure> {
+    let (owner, partition) = route.owner(index)?;
+    let header = Header::parse(&bytes)?;
+    if header.codec() == Codec::Zstd && request.version() < FIRST_WITH_ZSTD {
+        return Err(ErrorCode::UnsupportedCompressionType.into());
+    }
+    if header.is_transactional() {
+        return Err(Failure::new(ErrorCode::InvalidTxnState, "this release has no transactions"));
+    }
+    let is_recompressed = rules.recompression(header.codec()).is_some();
+    let inline_bytes = if is_recompressed { INLINE_BYTES / 16 } else { INLINE_BYTES };
+    if !is_recompressed || bytes.len() <= inline_bytes {
+        let brief = Rules {
+            max_expanded_bytes: rules.max_expanded_bytes.min(inline_bytes),
+            ..rules.clone()
+        };
+        match request.shard().checker.borrow_mut().check(&mut bytes, &brief) {
+            Err(BatchError::ExpandsTooFar { .. }) => {}
+            outcome => return Ok((owner, (partition, outcome?))),
+        }
+    }
+    let rules = rules.clone();
+    let batch = Box::pin(unblock(move |_| Checker::default().check(&mut bytes, &rules))).await?;
+    Ok((owner, (partition, batch)))
+}
+
+/// On the owner: appends now, and waits later.
+fn append_all(
+    owner: &Rc<Shard>,
+    appends: Vec<Append>,
+    acks: Acks,
+) -> impl Future<Output = Vec<Result<Stored, Failure>>> + use<> {
+    let started: Vec<_> = appends
+        .into_iter()
+        .map(|(partition, batch)| append(owner, partition, batch, acks))
+        .collect();
+    async move {
+        let mut outcomes = Vec::with_capacity(started.len());
+        for append in started {
+            outcomes.push(match append {
+                Ok((partition, appended)) => acknowledge(&partition, appended, acks).await,
+                Err(failure) => Err(failure),
+            });
+        }
+        outcomes
+    }
+}
+
+fn append(
+    owner: &Shard,
+    key: PartitionKey,
+    batch: Batch,
+    acks: Acks,
+) -> Result<(Rc<Partition>, Appended), Failure> {
+    let topics = owner.topics.borrow();
+    let (route, partition) = topics.local(key)?;
+    let (end_before, bytes_in) = (partition.log().end_offset(), batch.as_bytes().len() as u64);
+    let appended = partition.append(batch, acks)?;
+    if appended.end_offset > end_before {
+        route.count(Traffic {
+            messages_in: appended.end_offset - end_before,
+            bytes_in,
+            ..Traffic::default()
+        });
+    }
+    Ok((partition, appended))
+}
+
+async fn acknowledge(
+    partition: &Partition,
+    appended: Appended,
+    acks: Acks,
+) -> Result<Stored, Failure> {
+    partition.acknowledged(appended.end_offset, acks).await?;
+    let log = partition.log();
+    Ok(Stored {
+        base_offset: appended.base_offset,
+        log_append_time: (log.config().timestamp_type == TimestampType::LogAppendTime)
+            .then_some(appended.time),
+        log_start_offset: log.start_offset(),
+    })
+}

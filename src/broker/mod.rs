@@ -1,0 +1,21 @@
+//! The broker: shards that own connections and partitions, and a handler for each API.
+//!
+//! A request is decoded and checked on the shard that owns its connection, which then asks the
+//! shards that own its partitions. When those are the same shard, no mailbox is touched.
+
+mod api;
+mod budget;
+mod connection;
+mod errors;
+mod frames;
+mod handlers;
+mod outgoing;
+mod placement;
+mod post;
+mod request;
+mod shard;
+mod topics;
+
+pub use placement::Placer;
+pub use post::{Inbox, ShardAddress, ShardId, shard_mailbox};
+pub use shard::{Shard, ShardPlan};

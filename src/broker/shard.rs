@@ -1,0 +1,206 @@
+//! A shard: one core's connections and partitions.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{Either, join, join_all, select};
+
+use super::api::RequestLatencies;
+use super::budget::Budget;
+use super::connection::Connections;
+use super::placement::{Placed, Update};
+use super::post::Post;
+use super::topics::{Route, Topics};
+use super::{Inbox, ShardAddress, ShardId};
+use crate::config::NodeConfig;
+use crate::controller::{self, Command, Image, Outcome, Refusal};
+use crate::metrics::{ShardReport, Traffic};
+use crate::record::Checker;
+use crate::replication::Partition;
+use crate::runtime::{self, BufferPool, Instant, Mutex, Notify, spawn};
+use crate::storage::{DataDir, Log, PartitionId, Share, StorageError, Store};
+use crate::zab::Zxid;
+
+/// Trouble that clients run into again and again is logged at most this often.
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// All that a shard needs to start, on its own core.
+pub struct ShardPlan {
+    pub id: ShardId,
+    pub config: NodeConfig,
+    pub data_dir: Arc<DataDir>,
+    pub controller: controller::Handle,
+    /// Of all shards, this one included.
+    pub addresses: Vec<ShardAddress>,
+    pub inbox: Inbox,
+    pub topics: Update,
+}
+
+pub struct Shard {
+    pub(super) id: ShardId,
+    pub(super) config: NodeConfig,
+    store: Store,
+    pub(super) post: Post,
+
+    controller: controller::Handle,
+    image: RefCell<Arc<Image>>,
+    image_changed: Notify,
+    pub(super) topics: RefCell<Topics>,
+    /// Committed ids that this shard has yet to give out.
+    pub(super) producer_ids: Mutex<Range<u64>>,
+
+    pub(super) connections: Connections,
+    pub(super) budget: Budget,
+    pub(super) buffers: RefCell<BufferPool>,
+    pub(super) checker: RefCell<Checker>,
+    pub(super) latencies: RequestLatencies,
+    quiet_until: Cell<Instant>,
+}
+
+impl ShardPlan {
+    /// Recovers the shard's partitions, and then serves its mail until its store fails.
+    pub async fn run(self) -> StorageError {
+        let Self { id, config, data_dir, controller, addresses, inbox, topics } = self;
+        let shard = Rc::new(Shard {
+            id,
+            store: Store::new(
+                data_dir,
+                config.clone(),
+                Share { index: id.index(), count: addresses.len() },
+            ),
+            post: Post::new(addresses),
+            controller,
+            image: topics.image.into(),
+            image_changed: Notify::default(),
+            topics: RefCell::default(),
+            producer_ids: Mutex::new(0..0),
+            connections: Connections::default(),
+            budget: Budget::new(config.queued_request_bytes),
+            buffers: RefCell::default(),
+            checker: RefCell::default(),
+            latencies: RequestLatencies::default(),
+            quiet_until: Cell::default(),
+            config,
+        });
+        join_all(topics.created.iter().map(|topic| shard.recover(topic))).await;
+
+        let (sender, reader) = (shard.clone(), shard.clone());
+        let mail = join(
+            spawn(async move { sender.keep_sending_mail().await }),
+            spawn(async move { reader.keep_opening_mail(inbox).await }),
+        );
+        match select(pin!(shard.store.failure()), mail).await {
+            Either::Left((failure, _)) => failure,
+            Either::Right(_) => unreachable!("mail never ends"),
+        }
+    }
+}
+
+impl Shard {
+    /// Syncs everything. Call it once no shard has a connection left.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.store.close().await
+    }
+
+    pub fn report(&self) -> ShardReport {
+        let topics = self.topics.borrow();
+        let owned = || {
+            topics
+                .routes()
+                .flat_map(|route| route.owned_by(self.id).map(|index| &route.local[index as usize]))
+        };
+        let used = topics.routes().filter(|route| route.traffic() != Traffic::default());
+        let syncs = self.store.sync_latencies();
+        let syncs = [("journal", &syncs.journal), ("segments", &syncs.segments)];
+        ShardReport {
+            load: runtime::load(),
+            connections: self.connections.count(),
+            partitions: owned().count(),
+            offline_partitions: owned().filter(|partition| partition.get().is_none()).count(),
+            queued_request_bytes: self.budget.spent_bytes(),
+            traffic: used.map(|route| (route.topic.name.to_string(), route.traffic())).collect(),
+            request_latency: self.latencies.distributions(),
+            sync_latency: syncs
+                .map(|(target, latencies)| (target.to_owned(), latencies.borrow().distribution()))
+                .into(),
+        }
+    }
+
+    pub(super) fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub(super) fn version(&self) -> Zxid {
+        self.image.borrow().version
+    }
+
+    /// Has the controller decide, and returns once this shard's own metadata shows the outcome.
+    pub(super) async fn petition(&self, commands: Vec<Command>) -> Vec<Result<Outcome, Refusal>> {
+        if commands.is_empty() {
+            return Vec::new();
+        }
+        let decisions = self.controller.submit(commands).await;
+        self.image_changed.wait_until(|| self.version() >= decisions.version).await;
+        decisions.outcomes
+    }
+
+    pub(super) fn complain(&self, error: &StorageError) {
+        if self.quiet_until.get() <= runtime::now() {
+            self.quiet_until.set(runtime::now() + COMPLAINT_INTERVAL);
+            tracing::error!("{error}");
+        }
+    }
+
+    pub(super) fn apply(&self, Update { image, deleted, created }: Update) {
+        for (id, token) in deleted {
+            let route = self.topics.borrow_mut().remove(id);
+            for partition in route.local.iter().filter_map(|partition| partition.get()) {
+                partition.wake_watchers();
+                let (log, token) = (partition.log().clone(), token.clone());
+                // It fails only with the whole store, and then the next start finishes it.
+                spawn(async move { drop((log.delete().await, token)) }).detach();
+            }
+        }
+        for placed in &created {
+            let route = self.topics.borrow_mut().add(placed);
+            for index in route.owned_by(self.id) {
+                let log = self.store.create_log(partition_id(&route, index), route.config.clone());
+                if let Some(name_is_free) = &placed.name_is_free {
+                    log.hold_writes_until(name_is_free.clone());
+                }
+                lead(&route, log);
+            }
+        }
+        self.image.replace(image);
+        self.image_changed.notify();
+    }
+
+    /// A partition that cannot be opened stays offline, and the rest are served.
+    async fn recover(&self, placed: &Placed) {
+        let route = &self.topics.borrow_mut().add(placed);
+        join_all(route.owned_by(self.id).map(|index| async move {
+            let id = partition_id(route, index);
+            match self.store.recover_log(id.clone(), route.config.clone()).await {
+                Ok(log) => lead(route, log),
+                Err(error) => tracing::error!(
+                    "{id} is offline until it is repaired or its topic deleted: {error}"
+                ),
+            }
+        }))
+        .await;
+    }
+}
+
+fn partition_id(route: &Route, index: u32) -> PartitionId {
+    PartitionId { topic_id: route.topic.id, topic: route.topic.name.clone(), index }
+}
+
+fn lead(route: &Route, log: Rc<Log>) {
+    let index = log.id().index as usize;
+    route.local[index]
+        .get_or_init(|| Partition::lead(log, route.topic.partitions[index].leader_epoch));
+}

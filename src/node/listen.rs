@@ -1,0 +1,67 @@
+//! Listening, and dealing new connections out to the shards.
+
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::NodeError;
+use crate::broker::ShardAddress;
+use crate::config::HostPort;
+use crate::runtime::{self, Listener, Socket};
+
+/// The ring of a process that was killed holds its port until the kernel has torn it down.
+const BIND_PATIENCE: Duration = Duration::from_secs(2);
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// `flag` is how the user would choose another address.
+pub async fn bind(address: &HostPort, flag: &str) -> Result<Listener, NodeError> {
+    let explain = |cause: std::io::Error| {
+        let cure = match cause.kind() {
+            ErrorKind::AddrInUse => {
+                format!("stop what is using it, or choose another port with {flag}")
+            }
+            ErrorKind::PermissionDenied => format!("choose a port from 1024 up with {flag}"),
+            _ => format!("give one of this machine's addresses with {flag}"),
+        };
+        NodeError::Listen { address: address.clone(), cause, cure }
+    };
+    let resolved = runtime::resolve(&address.host, address.port).await.map_err(explain)?;
+    let deadline = runtime::now() + BIND_PATIENCE;
+    loop {
+        match Listener::bind(resolved) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && runtime::now() < deadline => {
+                runtime::sleep(Duration::from_millis(2)).await;
+            }
+            outcome => return outcome.map_err(explain),
+        }
+    }
+}
+
+/// The next connection. While there are no descriptors left, it waits in the kernel's backlog.
+pub async fn accept(listener: &Listener) -> Socket {
+    let mut quiet_until = runtime::now();
+    loop {
+        match listener.accept().await {
+            Ok(socket) => return socket,
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if quiet_until <= runtime::now() {
+                    quiet_until = runtime::now() + COMPLAINT_INTERVAL;
+                    tracing::error!(
+                        "cannot accept a connection: {error}; if that is the file limit, raise it (ulimit -n)"
+                    );
+                }
+                runtime::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}
+
+pub async fn keep_accepting(listener: Listener, shards: Rc<[ShardAddress]>) {
+    for shard in shards.iter().cycle() {
+        let socket = accept(&listener).await;
+        shard.tell(|shard| shard.adopt(socket));
+    }
+}

@@ -1,0 +1,158 @@
+//! Fetch, versions 4 to 18.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+
+use super::wire::{Reader, Writer};
+use super::{ErrorCode, Malformed, Topics};
+use crate::record::{LeaderEpoch, Offset};
+
+const FIRST_FLEXIBLE: i16 = 12;
+const FIRST_BY_ID: i16 = 13;
+
+#[derive(Debug)]
+pub struct Request {
+    pub max_wait: Duration,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub read_committed: bool,
+    /// It goes on with a fetch session, and so names only what has changed.
+    pub is_incremental: bool,
+    pub topics: Topics,
+    pub partitions: Vec<Wanted>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub index: i32,
+    pub current_leader_epoch: Option<LeaderEpoch>,
+    /// `None` if it is negative, and so out of every range.
+    pub offset: Option<Offset>,
+    pub last_fetched_epoch: Option<LeaderEpoch>,
+    pub max_bytes: usize,
+}
+
+impl Request {
+    /// What follows the topics concerns only sessions and followers, and is not read.
+    pub fn decode(body: &mut BytesMut, version: i16) -> Result<Self, Malformed> {
+        let size =
+            |reader: &mut Reader<'_>| reader.i32().map(|size| usize::try_from(size).unwrap_or(0));
+        let epoch_since = |first: i16, reader: &mut Reader<'_>| {
+            if version >= first { reader.i32().map(LeaderEpoch::from_wire) } else { Ok(None) }
+        };
+        let mut reader = Reader { bytes: body, flexible: version >= FIRST_FLEXIBLE };
+        reader.skip(if version <= 14 { 4 } else { 0 })?; // The replica id.
+        let max_wait = Duration::from_millis(size(&mut reader)? as u64);
+        let (min_bytes, max_bytes) = (size(&mut reader)?, size(&mut reader)?);
+        let read_committed = reader.bytes.try_get_i8()? == 1;
+        let (_session_id, session_epoch) =
+            if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
+        let (topics, partitions) = reader.topics(version >= FIRST_BY_ID, |reader| {
+            let (index, current_leader_epoch) = (reader.i32()?, epoch_since(9, reader)?);
+            let (offset, last_fetched_epoch) =
+                (Offset::from_wire(reader.i64()?), epoch_since(12, reader)?);
+            reader.skip(if version >= 5 { 8 } else { 0 })?; // A follower's log start offset.
+            Ok(Wanted {
+                index,
+                current_leader_epoch,
+                offset,
+                last_fetched_epoch,
+                max_bytes: size(reader)?,
+            })
+        })?;
+        let is_incremental = !matches!(session_epoch, -1 | 0);
+        Ok(Self {
+            max_wait,
+            min_bytes,
+            max_bytes,
+            read_committed,
+            is_incremental,
+            topics,
+            partitions,
+        })
+    }
+}
+
+/// One partition's answer. The caller sends the `records`, which are `size_bytes` long.
+#[derive(Clone, Debug)]
+pub struct Fetched<R> {
+    pub high_watermark: Offset,
+    pub log_start_offset: Offset,
+    /// The reader's log differs from ours after the end of this epoch.
+    pub diverges_at: Option<(LeaderEpoch, Offset)>,
+    pub size_bytes: usize,
+    pub records: R,
+}
+
+impl Request {
+    /// Writes the response around the records. `place` is called where each partition's belong.
+    pub fn encode_response<R>(
+        &self,
+        out: &mut BytesMut,
+        version: i16,
+        answers: impl Iterator<Item = Result<Fetched<R>, ErrorCode>>,
+        mut place: impl FnMut(&mut BytesMut, R),
+    ) {
+        let mut writer = start_response(out, version, None);
+        writer.topics(
+            &self.topics,
+            self.partitions.iter().zip(answers),
+            |writer, (wanted, answer)| {
+                writer.out.put_i32(wanted.index);
+                writer.error(answer.as_ref().err().map(|&code| match code {
+                    // Older clients do not know this code, and would not try again.
+                    ErrorCode::KafkaStorageError if version < 6 => ErrorCode::NotLeaderOrFollower,
+                    code => code,
+                }));
+                let fetched = answer.ok();
+                let high_watermark =
+                    fetched.as_ref().map_or(-1, |fetched| fetched.high_watermark.to_wire());
+                writer.out.put_i64(high_watermark);
+                writer.out.put_i64(high_watermark); // With no transactions, also the last stable offset.
+                if version >= 5 {
+                    writer.out.put_i64(
+                        fetched.as_ref().map_or(-1, |fetched| fetched.log_start_offset.to_wire()),
+                    );
+                }
+                writer.length(self.read_committed.then_some(0)); // Aborted transactions.
+                if version >= 11 {
+                    writer.out.put_i32(-1); // The preferred replica.
+                }
+                // Never null, even beside an error: librdkafka cannot parse that.
+                writer.length(Some(fetched.as_ref().map_or(0, |fetched| fetched.size_bytes)));
+                let diverges_at = fetched.and_then(|Fetched { records, diverges_at, .. }| {
+                    place(writer.out, records);
+                    diverges_at
+                });
+                write_tags(writer, diverges_at);
+            },
+        );
+        writer.no_tags();
+    }
+}
+
+/// A response that refuses the whole request.
+pub fn encode_refusal(out: &mut BytesMut, version: i16, error: ErrorCode) {
+    let mut writer = start_response(out, version, Some(error));
+    writer.length(Some(0));
+    writer.no_tags();
+}
+
+fn start_response(out: &mut BytesMut, version: i16, error: Option<ErrorCode>) -> Writer<'_> {
+    let mut writer = Writer { out, flexible: version >= FIRST_FLEXIBLE };
+    writer.out.put_i32(0); // Throttle time.
+    if version >= 7 {
+        writer.error(error);
+        writer.out.put_i32(0); // The session id: 0 declines a session.
+    }
+    writer
+}
+
+fn write_tags(writer: &mut Writer<'_>, diverges_at: Option<(LeaderEpoch, Offset)>) {
+    let Some((epoch, end)) = diverges_at else { return writer.no_tags() };
+    writer.out.put_slice(&[1, 0, 13]); // One field, with tag 0 and 13 bytes.
+    writer.out.put_i32(epoch.to_wire());
+    writer.out.put_i64(end.to_wire());
+    writer.no_tags();
+}
