@@ -155,14 +155,16 @@ impl Shard {
         }
     }
 
-    pub(super) fn apply(&self, Update { image, deleted, created }: Update) {
+    pub(super) fn apply(self: &Rc<Self>, Update { image, deleted, created }: Update) {
         for (id, token) in deleted {
             let route = self.topics.borrow_mut().remove(id);
-            for partition in route.local.iter().filter_map(|partition| partition.get()) {
-                partition.wake_watchers();
-                let (log, token) = (partition.log().clone(), token.clone());
-                // It fails only with the whole store, and then the next start finishes it.
-                spawn(async move { drop((log.delete().await, token)) }).detach();
+            for index in route.owned_by(self.id) {
+                let (shard, route, token) = (self.clone(), route.clone(), token.clone());
+                spawn(async move {
+                    shard.delete(&route, index).await;
+                    drop(token);
+                })
+                .detach();
             }
         }
         for placed in &created {
@@ -177,6 +179,17 @@ impl Shard {
         }
         self.image.replace(image);
         self.image_changed.notify();
+    }
+
+    /// It fails only with the whole store, and then the next start finishes it.
+    async fn delete(&self, route: &Route, index: u32) {
+        match route.local[index as usize].get() {
+            Some(partition) => {
+                partition.wake_watchers();
+                drop(partition.log().delete().await);
+            }
+            None => self.store.remove_unopened(partition_id(route, index)).await,
+        }
     }
 
     /// A partition that cannot be opened stays offline, and the rest are served.

@@ -36,7 +36,7 @@ impl Response {
 pub async fn serve(listener: Listener, shards: Rc<[ShardAddress]>) {
     let sockets = stream::repeat(()).then(|()| accept(&listener));
     let answer = async |socket| {
-        drop(timeout_at(runtime::now() + CLIENT_PATIENCE, exchange(socket, &shards)).await)
+        timeout_at(runtime::now() + CLIENT_PATIENCE, exchange(socket, &shards)).await;
     };
     sockets.for_each_concurrent(MAX_CONNECTIONS, &answer).await;
 }

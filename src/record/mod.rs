@@ -9,6 +9,9 @@ mod compression;
 mod numbers;
 mod records;
 
+#[cfg(test)]
+mod tests;
+
 pub use batch::{Batch, Batches, HEADER_BYTES, Header, checksum};
 pub use builder::BatchBuilder;
 pub use check::{Checker, Rules};

@@ -41,13 +41,12 @@ mod scan;
 mod segment;
 mod store;
 
-#[cfg(test)]
-mod tests;
-
 use std::path::Path;
 
 pub use data_dir::DataDir;
 pub use id::{Id, PartitionId, TopicId, TopicName};
+#[doc(hidden)] // For the benchmarks.
+pub use index::{Index, Landmark};
 pub use log::{Appended, Found, Log, Piece, ReadLimits, Slice};
 pub use store::{Share, Store};
 

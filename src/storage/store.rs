@@ -143,6 +143,13 @@ impl Store {
         Log::new(&self.shared, id, config, None)
     }
 
+    /// Deletes a partition that could not be opened.
+    pub async fn remove_unopened(&self, id: PartitionId) {
+        if let Err(error) = self.shared.data_dir.remove(vec![id]).await {
+            self.shared.end(error);
+        }
+    }
+
     /// Syncs every log, saves what a restart would otherwise rebuild, and empties the journal.
     pub async fn checkpoint(&self) -> Result<(), StorageError> {
         self.shared.checkpoint().await

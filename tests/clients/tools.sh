@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs, on first use, what `run` and `lint` need. Sourced from the repository's root.
+# Installs, on first use, what the test scripts need. Sourced from the repository's root.
 
 peers=$PWD/target/peers
 venv=$peers/venv

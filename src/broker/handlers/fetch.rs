@@ -85,27 +85,29 @@ async fn read_all<'a>(
     let address = |(route, wanted): (Result<&Route, _>, &Wanted)| {
         route?.owner(wanted.index).map(|(owner, partition)| (owner, (partition, *wanted)))
     };
+    let read = |reads, room: Room| {
+        let moved = moved.clone();
+        shard.scatter(reads, move |owner, reads| read_owned(owner.clone(), reads, room, moved))
+    };
     let (reads, gaps) = sift(routes.zip(&fetch.partitions).map(address));
-    let (max_bytes, moved) = (fetch.max_bytes, moved.clone());
-    let answers = shard
-        .scatter(reads, move |owner, reads| read_owned(owner.clone(), reads, max_bytes, moved));
-    let mut answers: Vec<_> = gaps.fill(answers.await).collect();
+    let mut room = Room { left_bytes: fetch.max_bytes, is_untouched: true };
+    let mut answers = read(reads.clone(), room).await;
 
-    // Each owner kept to the limit by itself, and took its own first batch for the response's.
-    let mut room = Room::new(max_bytes);
-    for (fetched, wanted) in answers
-        .iter_mut()
-        .zip(&fetch.partitions)
-        .filter_map(|(answer, wanted)| Some((answer.as_mut().ok()?, wanted)))
-    {
-        if room.is_untouched || fetched.size_bytes <= room.left_bytes.min(wanted.max_bytes) {
-            room.take(fetched.size_bytes);
-        } else {
+    // Each owner had the whole limit to itself, and took its own first batch for the response's.
+    // The partition at which the limit really falls is read again, and later ones must fit whole.
+    let mut is_full = false;
+    for (answer, asked @ (_, (_, wanted))) in answers.iter_mut().zip(reads) {
+        let Ok(fetched) = answer else { continue };
+        if !room.is_untouched && fetched.size_bytes > room.left_bytes.min(wanted.max_bytes) {
             (fetched.size_bytes, fetched.records) =
                 (0, Slice { is_cut_short: true, ..Slice::default() });
+            if !std::mem::replace(&mut is_full, true) {
+                *answer = Box::pin(read(vec![asked], room)).await.remove(0);
+            }
         }
+        room.take(answer.as_ref().map_or(0, |fetched| fetched.size_bytes));
     }
-    answers
+    gaps.fill(answers).collect()
 }
 
 /// A partition that has more than it may return counts as having filled its limit.
@@ -124,16 +126,13 @@ fn is_enough(fetch: &fetch::Request, answers: &[Answer]) -> bool {
 }
 
 /// What is left of a response's limit. Its first batch goes in whatever its size.
+#[derive(Clone, Copy)]
 struct Room {
     left_bytes: usize,
     is_untouched: bool,
 }
 
 impl Room {
-    fn new(max_bytes: usize) -> Self {
-        Self { left_bytes: max_bytes, is_untouched: true }
-    }
-
     fn take(&mut self, size_bytes: usize) {
         self.left_bytes = self.left_bytes.saturating_sub(size_bytes);
         self.is_untouched &= size_bytes == 0;
@@ -144,10 +143,10 @@ impl Room {
 async fn read_owned(
     owner: Rc<Shard>,
     reads: Vec<(PartitionKey, Wanted)>,
-    max_bytes: usize,
+    mut room: Room,
     moved: Arc<Signal>,
 ) -> Vec<Answer> {
-    let (mut answers, mut room) = (Vec::with_capacity(reads.len()), Room::new(max_bytes));
+    let mut answers = Vec::with_capacity(reads.len());
     for (key, wanted) in reads {
         answers.push(read(&owner, key, wanted, &mut room, &moved).await);
     }

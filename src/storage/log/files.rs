@@ -120,8 +120,14 @@ impl Log {
 
     /// Makes the segment's file, and the directory, if `start` is their beginning.
     pub(super) async fn file_to_write(&self, start: Mark) -> Result<Borrowed<'_>, FileError> {
-        self.open(start.segment, if start.position == 0 { Open::Create } else { Open::Existing })
-            .await
+        if start.position > 0 {
+            return self.file(start.segment).await;
+        }
+        // If a power cut kept this file and took the first, that would look like retention.
+        if self.state.borrow().on_disk == OnDisk::Made && start.segment > self.start_offset() {
+            Box::pin(self.sync_names(self.start_offset())).await?;
+        }
+        self.open(start.segment, Open::Create).await
     }
 
     async fn open(&self, base: Offset, how: Open) -> Result<Borrowed<'_>, FileError> {

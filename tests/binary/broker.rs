@@ -1,0 +1,91 @@
+//! Runs `ringwater serve` as a child process.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// `auto` is io_uring wherever the machine allows it.
+pub const DRIVERS: [&str; 2] = ["io.driver=auto", "io.driver=epoll"];
+
+pub fn ringwater() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_ringwater"))
+}
+
+/// On a free port, unless `arguments` set another.
+pub fn serve(data_dir: &Path, arguments: &[&str]) -> Command {
+    let mut command = ringwater();
+    command
+        .arg("serve")
+        .arg("--data-dir")
+        .arg(data_dir)
+        .args(["--listen", "127.0.0.1:0"])
+        .args(arguments);
+    command
+}
+
+/// It is killed when dropped.
+pub struct Broker {
+    process: Child,
+    log: BufReader<ChildStderr>,
+    /// What it logged until it was ready.
+    pub greeting: String,
+}
+
+impl Broker {
+    pub fn start(mut command: Command) -> Self {
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+        let log = BufReader::new(process.stderr.take().unwrap());
+        let mut broker = Self { process, log, greeting: String::new() };
+        while !broker.greeting.contains("ready for clients") {
+            assert!(
+                broker.log.read_line(&mut broker.greeting).unwrap() > 0,
+                "it exited: {}",
+                broker.greeting
+            );
+        }
+        broker
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn address(&self) -> &str {
+        self.announced("ready for clients on ")
+    }
+
+    /// The whole response to a GET.
+    pub fn http(&self, path: &str) -> String {
+        let mut socket = TcpStream::connect(self.announced("http://")).unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        std::io::read_to_string(socket).unwrap()
+    }
+
+    /// Sends SIGKILL, and does not wait for it to take effect.
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+    }
+
+    /// Sends SIGTERM, expects a clean exit, and returns what it logged since it was ready.
+    pub fn stop(mut self) -> String {
+        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        let mut log = String::new();
+        self.log.read_to_string(&mut log).unwrap();
+        assert!(self.process.wait().unwrap().success() && log.contains("stopped cleanly"), "{log}");
+        log
+    }
+
+    fn announced(&self, before: &str) -> &str {
+        self.greeting.split_once(before).unwrap().1.split_whitespace().next().unwrap()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+        self.process.wait().unwrap();
+    }
+}
