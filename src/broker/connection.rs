@@ -140,6 +140,7 @@ impl Connection {
                 self.report(fault);
             }
         };
+        // The answering side is polled right after the reading side, so it needs no wake-up.
         join(reading, self.keep_answering(&queue)).await;
     }
 
@@ -147,7 +148,7 @@ impl Connection {
         let mut frames = Frames::new(self);
         loop {
             let Frame { api, mut bytes, charge } = frames.next().await?;
-            let since = runtime::now();
+            let since = runtime::turn_time();
             self.changed
                 .wait_until(|| !self.is_exclusive.get() && queue.borrow().len() < MAX_IN_FLIGHT)
                 .await;
@@ -162,7 +163,6 @@ impl Connection {
                 }
             };
             queue.borrow_mut().push_back(Started { api, answer, since, _charge: charge });
-            self.changed.notify();
         }
     }
 
@@ -210,7 +210,7 @@ impl Connection {
         if self.phase.get() == Phase::Broken {
             return;
         }
-        self.sending_since.set(Some(runtime::now()));
+        self.sending_since.set(Some(runtime::turn_time()));
         match unsent.send(&self.socket).await {
             Ok(()) => {}
             // Only an error of ours, such as a file that cannot be read, has an inner one.

@@ -33,12 +33,31 @@ pub(super) struct Core {
     pub ops: RefCell<Ops>,
     pub timers: RefCell<Timers>,
     pub pipes: RefCell<Pipes>,
+    /// The clocks as they were first read in this turn.
+    turn_time: Cell<Option<Instant>>,
+    turn_millis: Cell<Option<i64>>,
     ready: RefCell<VecDeque<Runnable>>,
     yielded: RefCell<Vec<Waker>>,
     /// Every unfinished task, so that a core that ends can drop them all.
     tasks: RefCell<Slab<Waker>>,
     remote: Arc<Remote>,
     turns: Cell<u64>,
+}
+
+impl Core {
+    pub fn turn_time(&self) -> Instant {
+        once(&self.turn_time, || self.host.now())
+    }
+
+    pub fn turn_millis(&self) -> i64 {
+        once(&self.turn_millis, || self.host.unix_millis())
+    }
+}
+
+fn once<T: Copy>(cache: &Cell<Option<T>>, read: impl FnOnce() -> T) -> T {
+    let value = cache.get().unwrap_or_else(read);
+    cache.set(Some(value));
+    value
 }
 
 /// How other threads hand a core its woken tasks. It holds each task at most once.
@@ -147,6 +166,8 @@ impl Executor {
             ops: RefCell::default(),
             timers: RefCell::default(),
             pipes: RefCell::default(),
+            turn_time: Cell::new(None),
+            turn_millis: Cell::new(None),
             ready: RefCell::default(),
             yielded: RefCell::default(),
             tasks: RefCell::default(),
@@ -164,12 +185,14 @@ impl Executor {
     pub fn turn(&mut self) -> bool {
         let core = &self.core;
         core.turns.set(core.turns.get() + 1);
+        core.turn_time.set(None);
+        core.turn_millis.set(None);
         core.ready.borrow_mut().extend(self.woken.try_iter());
         let any_completed = !self.completions.is_empty();
         for completion in self.completions.drain(..) {
             core.ops.borrow_mut().complete(completion);
         }
-        core.timers.borrow_mut().fire(|| core.host.now());
+        core.timers.borrow_mut().fire(|| core.turn_time());
         core.yielded.borrow_mut().drain(..).for_each(Waker::wake);
 
         let ready = std::iter::from_fn(|| core.ready.borrow_mut().pop_front());

@@ -32,6 +32,7 @@ pub(super) trait Handle: Any + Send + Sync {
     fn write_at(&self, position: u64, chunks: &[Bytes], durably: bool) -> io::Result<usize>;
     fn sync(&self) -> io::Result<()>;
     fn allocate(&self, position: u64, length: u64) -> io::Result<()>;
+    fn start_writeback(&self, position: u64, length: u32) -> io::Result<()>;
     fn size_bytes(&self) -> io::Result<u64>;
     fn truncate(&self, size_bytes: u64) -> io::Result<()>;
     fn try_lock(&self) -> io::Result<bool>;
@@ -120,6 +121,12 @@ impl File {
     pub async fn allocate(&self, position: u64, length: u64) -> Result<(), FileError> {
         let (_, result) = Op::Allocate { file: self.clone(), position, length }.submit().await;
         self.explain("reserve space for", result.map(drop))
+    }
+
+    /// Sends cached pages on their way to the disk, so that a later sync finds less to do. It
+    /// promises nothing, and leaves it to that sync to report a failure.
+    pub async fn start_writeback(&self, position: u64, length: u32) {
+        drop(Op::StartWriteback { file: self.clone(), position, length }.submit().await);
     }
 
     /// Appends exactly `length` bytes of the file to `buffer`.

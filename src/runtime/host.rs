@@ -45,9 +45,9 @@ pub(super) fn host() -> Arc<dyn Host> {
     with_core(|core| core.host.clone())
 }
 
-/// The wall clock, which may jump. Use [`super::now`] for durations.
+/// The wall clock, read once a turn. It may jump. Use [`super::now`] for durations.
 pub fn unix_millis() -> i64 {
-    with_core(|core| core.host.unix_millis())
+    with_core(|core| core.turn_millis())
 }
 
 /// Bits that nobody can guess, except in the simulator, where the seed decides them.

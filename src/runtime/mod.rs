@@ -33,7 +33,7 @@ pub use host::{cpus, disk, driver_name, random, resolve, start_core, unblock, un
 pub use notify::Notify;
 pub use os::{DriverChoice, block_on, stop_signal};
 pub use socket::{Listener, Socket};
-pub use time::{Instant, now, sleep, sleep_until, timeout_at};
+pub use time::{Instant, now, sleep, sleep_until, timeout_at, turn_time};
 /// Wakes one waiter on any core, or the next to wait.
 pub use tokio::sync::Notify as Signal;
 pub use tokio::sync::{Mutex, Semaphore, SemaphorePermit, oneshot};

@@ -37,7 +37,7 @@ impl Notify {
     /// catches nearly all repeats, and the rest are swept out whenever the list would grow.
     fn enlist(&self, waker: &Waker) {
         let mut waiters = self.waiters.borrow_mut();
-        if waiters.iter().rev().take(4).any(|waiter| waiter.will_wake(waker)) {
+        if waiters.iter().rev().take(4).any(|waiter| waiter.data() == waker.data()) {
             return;
         }
         if waiters.len() == waiters.capacity() && waiters.len() >= 64 {

@@ -23,6 +23,7 @@ pub(super) enum Op {
     Write { file: File, position: u64, chunks: Chunks, durably: bool },
     Sync { file: File },
     Allocate { file: File, position: u64, length: u64 },
+    StartWriteback { file: File, position: u64, length: u32 },
     FillPipe { file: File, position: u64, pipe: Arc<Pipe>, length: usize },
     Receive { socket: Socket, buffer: BytesMut, length: usize, expect_wait: bool },
     Send { socket: Socket, chunks: Chunks, more: bool },
@@ -55,6 +56,9 @@ impl Op {
             Self::Sync { file } => file.handle().sync().map(|()| 0),
             Self::Allocate { file, position, length } => {
                 file.handle().allocate(*position, *length).map(|()| 0)
+            }
+            Self::StartWriteback { file, position, length } => {
+                file.handle().start_writeback(*position, *length).map(|()| 0)
             }
             Self::FillPipe { file, position, pipe, length } => pipe.fill(file, *position, *length),
             Self::Receive { socket, buffer, length, .. } => socket.0.receive(buffer, *length),

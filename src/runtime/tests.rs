@@ -90,7 +90,8 @@ on_every_driver! {
         file.allocate(0, 1 << 20).await.unwrap();
         let chunks = bytes.chunks(100).map(|chunk| bytes.slice_ref(chunk)).collect();
         file.write(7, chunks).await.unwrap();
-        file.sync().await.unwrap();
+        file.start_writeback(0, 1 << 17).await;
+file.sync().await.unwrap();
         assert_eq!(file.read(7, bytes.len()).await.unwrap(), bytes);
         assert_eq!(file.blocking_size_bytes().unwrap(), 300_007);
 

@@ -39,6 +39,11 @@ pub fn now() -> Instant {
     with_core(|core| core.host.now())
 }
 
+/// Like [`now`], but the clock is read only once a turn.
+pub fn turn_time() -> Instant {
+    with_core(|core| core.turn_time())
+}
+
 pub fn sleep(duration: Duration) -> impl Future<Output = ()> + Unpin {
     sleep_until(now() + duration)
 }

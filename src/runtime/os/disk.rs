@@ -3,7 +3,7 @@
 use std::fs::{self, TryLockError};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -96,6 +96,15 @@ impl Handle for fs::File {
 
     fn allocate(&self, position: u64, length: u64) -> io::Result<()> {
         Ok(rustix::fs::fallocate(self, FallocateFlags::KEEP_SIZE, position, length)?)
+    }
+
+    fn start_writeback(&self, position: u64, length: u32) -> io::Result<()> {
+        let (fd, flags) = (self.as_raw_fd(), libc::SYNC_FILE_RANGE_WRITE);
+        // SAFETY: The call takes only numbers, and the descriptor is open.
+        match unsafe { libc::sync_file_range(fd, position as _, length.into(), flags) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 
     fn size_bytes(&self) -> io::Result<u64> {

@@ -188,7 +188,7 @@ impl FileThreads {
         self.in_flight += 1;
         match op {
             Op::Read { .. } | Op::FillPipe { .. } => self.run(&self.readers, vec![(id, op)]),
-            Op::Sync { .. } | Op::Write { durably: true, .. } => {
+            Op::Sync { .. } | Op::StartWriteback { .. } | Op::Write { durably: true, .. } => {
                 self.run(&self.syncers, vec![(id, op)])
             }
             _ => self.writes.push((id, op)),

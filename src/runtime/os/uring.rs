@@ -227,6 +227,10 @@ impl Slot {
                 let allocate = opcode::Fallocate::new(fd(file.handle().fd()), *length);
                 allocate.offset(*position).mode(libc::FALLOC_FL_KEEP_SIZE).build()
             }
+            Op::StartWriteback { file, position, length } => {
+                let range = opcode::SyncFileRange::new(fd(file.handle().fd()), *length);
+                range.offset(*position).flags(libc::SYNC_FILE_RANGE_WRITE).build()
+            }
             Op::FillPipe { file, position, pipe, length } => {
                 let (from, to) = (fd(file.handle().fd()), Fd(pipe.writer.as_raw_fd()));
                 let splice = opcode::Splice::new(from, *position as i64, to, -1, count(*length));

@@ -171,6 +171,11 @@ impl Handle for SimFile {
         Ok(())
     }
 
+    /// Any unsynced sector may be on the disk already, so this changes nothing.
+    fn start_writeback(&self, _: u64, _: u32) -> io::Result<()> {
+        self.process.ensure_alive()
+    }
+
     fn size_bytes(&self) -> io::Result<u64> {
         Ok(self.process.volume()?.inode(self.id).current.bytes.len() as u64)
     }

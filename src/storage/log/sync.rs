@@ -15,6 +15,8 @@ use crate::storage::contents::Mark;
 /// A longer `flush.ms` is Kafka's way to say "never".
 const LONGEST_FLUSH_INTERVAL: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+const WRITEBACK_BYTES: u32 = 512 << 10;
+
 pub(super) struct Syncer {
     /// Everything below this has to become durable.
     pub sync_to: Offset,
@@ -147,7 +149,25 @@ impl Log {
             && let Some(segment) = state.contents.segment_at(end.segment)
         {
             segment.journal_ticket = self.store.journal.add(self.clone(), end, chunks);
-            state.syncer.covered = end;
+            let before = std::mem::replace(&mut state.syncer.covered, end);
+            self.pace_writeback(before.position_in(end.segment).unwrap_or(0), end);
+        }
+    }
+
+    /// Retiring the journal will sync these bytes. Written in small steps, they share the disk with
+    /// the journal's commits; all at once, they would hold those up for tens of milliseconds.
+    fn pace_writeback(&self, from: u64, end: Mark) {
+        let position = from - from % u64::from(WRITEBACK_BYTES);
+        if end.position >= position + u64::from(WRITEBACK_BYTES)
+            && let Some(file) = self.store.caches.borrow_mut().files.get((self.key, end.segment))
+        {
+            let store = self.store.clone();
+            spawn(async move {
+                if let Ok(_permit) = store.syncs.try_acquire() {
+                    file.start_writeback(position, WRITEBACK_BYTES).await;
+                }
+            })
+            .detach();
         }
     }
 
