@@ -102,6 +102,8 @@ fn prepare_process() {
         std::process::abort();
     }));
 
+    runtime::allow_only_requested_huge_pages();
+
     // With a lower limit, the cache of open files is just smaller.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

@@ -124,8 +124,7 @@ fn histograms(
 ) -> fmt::Result {
     let mut metric = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
     series.into_iter().try_for_each(|(value, Distribution { counts, total })| {
-        // The library writes the largest float as +Inf.
-        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(counts).collect();
         let labels = [(label, value)];
         metric.encode_family(&labels)?.encode_histogram::<NoLabelSet>(

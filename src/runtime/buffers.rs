@@ -4,24 +4,11 @@ use std::collections::VecDeque;
 
 use bytes::BytesMut;
 
-/// The unit of direct I/O.
-pub const BLOCK_BYTES: usize = 4096;
-
 /// The sizes worth keeping. The allocator does well enough below them, and larger ones are rare.
 const POOLED_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=4 << 20;
 
 /// Most memory that one pool keeps.
 const POOL_BYTES: usize = 32 << 20;
-
-/// An empty buffer that starts on a block boundary, and stays there while within `capacity`.
-pub fn aligned_buffer(capacity: usize) -> BytesMut {
-    align(BytesMut::with_capacity(capacity + BLOCK_BYTES))
-}
-
-fn align(mut buffer: BytesMut) -> BytesMut {
-    let padding = buffer.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
-    buffer.split_off(padding)
-}
 
 /// Hands out buffers, and takes each back by itself once every piece of it has been dropped, on
 /// whichever core. It does so by keeping an empty piece of its own.
@@ -49,11 +36,6 @@ impl BufferPool {
         let buffer = piece.split_off(0);
         self.buffers.push_front((capacity, piece));
         buffer
-    }
-
-    /// Like [`aligned_buffer`], from the pool.
-    pub fn take_aligned(&mut self, capacity: usize) -> BytesMut {
-        align(self.take(capacity + BLOCK_BYTES))
     }
 
     fn allocate(&mut self, capacity: usize) -> BytesMut {

@@ -9,6 +9,7 @@
 //! Operations own their buffers, so dropping one never frees memory that the kernel still holds.
 
 mod buffers;
+mod direct;
 mod disk;
 mod executor;
 mod file;
@@ -25,7 +26,10 @@ mod time;
 mod tests;
 
 pub use async_task::Task;
-pub use buffers::{BLOCK_BYTES, BufferPool, aligned_buffer};
+pub use buffers::BufferPool;
+pub use direct::{
+    BLOCK_BYTES, DirectBuffer, aligned_buffer, aligned_zeros, allow_only_requested_huge_pages,
+};
 pub use disk::{DirEntry, Disk, FileError, Open};
 pub use executor::{Load, load, spawn, yield_now};
 pub use file::{Chunks, File};

@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 
 use super::StorageError;
 use crate::record::checksum;
@@ -44,6 +44,15 @@ pub struct Frames {
     pub payloads: Vec<Bytes>,
     /// Where the next frame goes.
     pub end: u64,
+    /// Some of a later frame reached the disk, though the one before it did not.
+    has_remnants: bool,
+}
+
+impl Frames {
+    /// Whether frames can be written from the start, with no old one to turn up behind them.
+    pub fn is_blank(&self) -> bool {
+        self.payloads.is_empty() && !self.has_remnants
+    }
 }
 
 impl Format {
@@ -61,25 +70,24 @@ impl Format {
         (FRAME_HEADER_BYTES + payload_bytes).next_multiple_of(self.alignment)
     }
 
-    /// Makes a frame, in the empty `buffer`, of what `fill` appends.
-    pub fn frame(
+    /// Makes `frame` one around its payload, which is in place after the header.
+    pub fn finish_frame(
         self,
-        mut buffer: BytesMut,
+        frame: &mut [u8],
+        payload_bytes: usize,
         nonce: Nonce,
         durable_bytes: u64,
-        fill: impl FnOnce(&mut BytesMut),
-    ) -> Bytes {
-        buffer.put_u64(nonce.0);
-        buffer.put_u64(0);
-        buffer.put_u64(durable_bytes);
-        fill(&mut buffer);
-        let payload_bytes = buffer.len() - FRAME_HEADER_BYTES;
-        (&mut buffer[LENGTH_AT..])
-            .put_u32(payload_bytes.try_into().expect("a frame is under 4 GB"));
-        let sum = checksum(&buffer[LENGTH_AT..]);
-        (&mut buffer[CHECKSUM_AT..]).put_u32(sum);
-        buffer.resize(self.frame_bytes(payload_bytes), 0);
-        buffer.freeze()
+    ) {
+        assert_eq!(frame.len(), self.frame_bytes(payload_bytes));
+        let (frame, padding) = frame.split_at_mut(FRAME_HEADER_BYTES + payload_bytes);
+        padding.fill(0);
+        let mut header = &mut frame[..FRAME_HEADER_BYTES];
+        header.put_u64(nonce.0);
+        header.put_u32(0);
+        header.put_u32(payload_bytes.try_into().expect("a frame is under 4 GB"));
+        header.put_u64(durable_bytes);
+        let sum = checksum(&frame[LENGTH_AT..]);
+        (&mut frame[CHECKSUM_AT..]).put_u32(sum);
     }
 
     /// Reads up to the first bad frame. That is damage if a later frame says that it was durable.
@@ -102,14 +110,15 @@ impl Format {
             durable_bytes
                 .is_some_and(|durable| end < durable as usize && durable as usize <= end + at)
         };
-        if memchr::memmem::find_iter(rest, &nonce.0.to_be_bytes()).any(vouches_for_it) {
+        let remnants: Vec<_> = memchr::memmem::find_iter(rest, &nonce.0.to_be_bytes()).collect();
+        if remnants.iter().copied().any(vouches_for_it) {
             return Err(StorageError::damaged(
                 path,
                 end as u64,
                 "a frame that was synced fails its checksum",
             ));
         }
-        Ok(Frames { nonce, payloads, end: end as u64 })
+        Ok(Frames { nonce, payloads, end: end as u64, has_remnants: !remnants.is_empty() })
     }
 }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Id, PartitionId, TopicId};
 use crate::record::{Offset, checksum};
-use crate::runtime::{Disk, FileError};
+use crate::runtime::{Disk, FileError, Open};
 
 /// The extensions of the files that are named for an offset.
 pub const LOG: &str = "log";
@@ -25,6 +25,15 @@ const SMALL_FILE_BYTES: usize = 4096;
 pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
     Some((Offset::from_wire(digits.parse().ok()?)?, extension))
+}
+
+/// The names that a power cut could take.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsynced {
+    Nothing,
+    Segments,
+    /// The directory's own, and its topic id, too.
+    Directory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,6 +117,28 @@ impl PartitionDir {
             Err(error) if !error.is_shortage() => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// A new descriptor is told of any failed write that no earlier sync has reported.
+    pub fn sync_segments(
+        &self,
+        disk: &Disk,
+        bases: impl IntoIterator<Item = Offset>,
+    ) -> Result<(), FileError> {
+        bases
+            .into_iter()
+            .try_for_each(|base| disk.open(&self.file(base, LOG), Open::Existing)?.blocking_sync())
+    }
+
+    pub fn sync_names(&self, disk: &Disk, unsynced: Unsynced) -> Result<(), FileError> {
+        if unsynced >= Unsynced::Segments {
+            disk.sync_dir(&self.0)?;
+        }
+        if unsynced == Unsynced::Directory {
+            disk.open(&self.metadata_file(), Open::Existing)?.blocking_sync()?;
+            disk.sync_dir(self.data_dir())?;
+        }
+        Ok(())
     }
 
     /// Each segment is durably gone before the next is touched, so a crash leaves no gap.

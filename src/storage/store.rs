@@ -21,9 +21,12 @@ use crate::runtime::{self, Mutex, Notify, Semaphore, Task, spawn, timeout_at, un
 /// A checkpoint starts early once this much has been appended, which bounds what a recovery reads.
 const CHECKPOINT_AFTER_BYTES: u64 = 2 << 30;
 
-/// Limits on slow operations, so that appends always find a kernel worker and a pool thread.
-const SYNCS_AT_ONCE: usize = 8;
+/// Limits on slow operations in the driver, so that an append always finds a kernel worker.
 const READS_AT_ONCE: usize = 12;
+const WRITEBACKS_AT_ONCE: usize = 4;
+
+/// Limits on jobs in the pool, so that opening a file never waits long. Chores are the slowest.
+const SYNCS_AT_ONCE: usize = 32;
 const CHORES_AT_ONCE: usize = 2;
 
 /// Files that may be in use beyond those in the cache.
@@ -52,6 +55,7 @@ pub(super) struct Shared {
     pub caches: RefCell<Caches>,
     pub latencies: SyncLatencies,
     pub syncs: Semaphore,
+    pub writebacks: Semaphore,
     pub reads: Semaphore,
     pub chores: Semaphore,
     pub opens: Semaphore,
@@ -89,6 +93,7 @@ impl Store {
             journal,
             latencies: SyncLatencies::default(),
             syncs: Semaphore::new(SYNCS_AT_ONCE),
+            writebacks: Semaphore::new(WRITEBACKS_AT_ONCE),
             reads: Semaphore::new(READS_AT_ONCE),
             chores: Semaphore::new(CHORES_AT_ONCE),
             opens: Semaphore::new(OPENS_AT_ONCE),
@@ -245,7 +250,7 @@ impl Shared {
                 Err(StorageError::Closed) => Ok(()),
                 outcome => outcome,
             });
-        let outcomes: Vec<_> = checkpoints.buffer_unordered(SYNCS_AT_ONCE / 2).collect().await;
+        let outcomes: Vec<_> = checkpoints.buffer_unordered(SYNCS_AT_ONCE / 4).collect().await;
         self.journal.retire(ticket).await;
         self.ended().map_or(Ok(()), Err).and(outcomes.into_iter().collect())
     }

@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
@@ -15,7 +15,7 @@ use smallvec::smallvec;
 use super::{Epoch, Membership, Zxid};
 use crate::runtime::{Disk, File, FileError, Open, unblock};
 use crate::storage::StorageError;
-use crate::storage::frames::{FIRST_FRAME, Format, Frames, Nonce};
+use crate::storage::frames::{FIRST_FRAME, FRAME_HEADER_BYTES, Format, Frames, Nonce};
 
 const FORMAT: Format = Format { magic: b"RWQUORM1", alignment: 1 };
 const FILE_NAME: &str = "log";
@@ -144,7 +144,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> QuorumLog<T> {
     fn read(disk: &Disk, directory: &Path) -> Result<(Self, Vec<Entry<T>>), StorageError> {
         let path = directory.join(FILE_NAME);
         let bytes = disk.read(&path, MAX_FILE_BYTES)?.unwrap_or_default();
-        let Frames { nonce, payloads, end } = FORMAT.read(&path, &bytes).map_err(with_cure)?;
+        let Frames { nonce, payloads, end, .. } = FORMAT.read(&path, &bytes).map_err(with_cure)?;
         let mut entries = Vec::new();
         for payload in payloads.iter().filter(|payload| !payload.is_empty()) {
             let decoded: Vec<_> = postcard::from_bytes(payload).map_err(|error| {
@@ -177,13 +177,18 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> QuorumLog<T> {
 }
 
 fn frame<T: Serialize>(nonce: Nonce, durable_bytes: u64, entries: &[Entry<T>]) -> Bytes {
-    FORMAT.frame(BytesMut::new(), nonce, durable_bytes, |out| {
-        postcard::to_io(entries, out.writer()).expect("writing to memory cannot fail");
-    })
+    let bytes = postcard::to_extend(entries, vec![0; FRAME_HEADER_BYTES]);
+    finish(bytes.expect("writing to memory cannot fail"), nonce, durable_bytes)
 }
 
 fn seal(nonce: Nonce, durable_bytes: u64) -> Bytes {
-    FORMAT.frame(BytesMut::new(), nonce, durable_bytes, |_| {})
+    finish(vec![0; FRAME_HEADER_BYTES], nonce, durable_bytes)
+}
+
+fn finish(mut frame: Vec<u8>, nonce: Nonce, durable_bytes: u64) -> Bytes {
+    let payload_bytes = frame.len() - FRAME_HEADER_BYTES;
+    FORMAT.finish_frame(&mut frame, payload_bytes, nonce, durable_bytes);
+    frame.into()
 }
 
 fn with_cure(error: StorageError) -> StorageError {

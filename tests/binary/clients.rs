@@ -131,7 +131,7 @@ fn metrics_count_the_traffic_and_health_answers() {
         assert_eq!(value(&format!("messages_{direction}_total{{topic=\"counted\"}}")), 300.0);
         assert_eq!(value(&format!("bytes_{direction}_total{{topic=\"counted\"}}")), stored as f64);
     }
-    assert!(value("request_duration_seconds_count{api=\"Produce\"}") >= 1.0);
+    assert!(value("request_duration_seconds_bucket{le=\"+Inf\",api=\"Produce\"}") >= 1.0);
     assert!(
         value("sync_duration_seconds_sum{target=\"journal\"}")
             + value("sync_duration_seconds_sum{target=\"segments\"}")

@@ -75,7 +75,7 @@ impl Machine {
         let allowed = core_affinity::get_core_ids().unwrap_or_default();
         let cpus: Vec<_> = allowed.iter().map(|core| core.id).take(paid_for).collect();
         // Started here because threads inherit their parent's affinity, and this one is unpinned.
-        let pool = Pool::start("pool", (2 * cpus.len() + 2).min(32))?;
+        let pool = Pool::start("pool", (2 * cpus.len() + 6).min(64))?;
         Ok(Self { choice, fell_back: false.into(), started: std::time::Instant::now(), cpus, pool })
     }
 

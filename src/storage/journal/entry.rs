@@ -1,6 +1,6 @@
 //! One journal entry: some bytes of a segment, and where they belong.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
 use crate::record::Offset;
@@ -20,7 +20,7 @@ pub fn size_bytes(partition: &PartitionId, length: usize) -> usize {
     45 + partition.topic.len() + length
 }
 
-pub fn encode(out: &mut BytesMut, partition: &PartitionId, end: Mark, chunks: &[Bytes]) {
+pub fn encode(out: &mut impl BufMut, partition: &PartitionId, end: Mark, chunks: &[Bytes]) {
     out.put_u128(partition.topic_id.0.0.as_u128());
     out.put_u8(partition.topic.len() as u8);
     out.put_slice(partition.topic.as_bytes());

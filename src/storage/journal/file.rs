@@ -3,10 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use smallvec::smallvec;
 
-use crate::runtime::{self, BLOCK_BYTES, Disk, File, FileError, Open, aligned_buffer, unblock};
+use crate::runtime::{self, BLOCK_BYTES, Disk, File, FileError, Open, aligned_zeros, unblock};
 use crate::storage::frames::{FIRST_FRAME, Format, Nonce};
 
 /// A frame has blocks of its own, so a torn write cannot harm the commit before it.
@@ -14,13 +14,14 @@ pub const FORMAT: Format = Format { magic: b"RWJOURN1", alignment: BLOCK_BYTES }
 
 pub const EXTENSION: &str = "journal";
 
-const ZEROS_BYTES: usize = 64 << 10;
+/// A new file is written in pieces of this size, so that commits get in between.
+const ZEROS_BYTES: usize = 1 << 20;
 
 pub struct JournalFile {
     file: File,
     size_bytes: u64,
     pub nonce: Nonce,
-    /// Where the next frame goes. All before it is durable.
+    /// Where the next frame goes.
     pub position: u64,
 }
 
@@ -54,11 +55,11 @@ impl JournalFile {
         (self.size_bytes - self.position) as usize
     }
 
-    pub async fn commit(&mut self, frame: Bytes) -> Result<(), FileError> {
-        let length = frame.len() as u64;
-        self.file.write_durably(self.position, smallvec![frame]).await?;
-        self.position += length;
-        Ok(())
+    /// Takes the place for a frame, and returns the write that puts it there.
+    pub fn commit(&mut self, frame: Bytes) -> impl Future<Output = Result<(), FileError>> + use<> {
+        let (file, position) = (self.file.clone(), self.position);
+        self.position += frame.len() as u64;
+        async move { file.write_durably(position, smallvec![frame]).await }
     }
 
     /// Durably voids every frame.
@@ -73,13 +74,15 @@ async fn fill(path: PathBuf, size_bytes: u64, nonce: Nonce) -> Result<(), FileEr
         disk.open(&path, Open::Create).and_then(|_| disk.open(&path, Open::Direct))
     })
     .await?;
-    let mut zeros = aligned_buffer(ZEROS_BYTES);
-    zeros.put_bytes(0, ZEROS_BYTES);
-    let zeros = zeros.freeze();
-    let rest = (FIRST_FRAME..size_bytes)
-        .step_by(ZEROS_BYTES)
-        .map(|at| zeros.slice(..ZEROS_BYTES.min((size_bytes - at) as usize)));
-    file.write(0, std::iter::once(FORMAT.first_block(nonce)).chain(rest).collect()).await?;
+    file.write(0, smallvec![FORMAT.first_block(nonce)]).await?;
+    let zeros = aligned_zeros();
+    for position in (FIRST_FRAME..size_bytes).step_by(ZEROS_BYTES) {
+        file.write(
+            position,
+            smallvec![zeros.slice(..ZEROS_BYTES.min((size_bytes - position) as usize))],
+        )
+        .await?;
+    }
     file.sync().await
 }
 

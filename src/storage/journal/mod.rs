@@ -4,6 +4,7 @@
 //! there makes them all durable. Whatever arrives meanwhile shares the next write. A file that has
 //! filled is *retired* in the background: its logs sync their segments, and it is used again.
 
+mod commit;
 mod entry;
 mod file;
 mod replay;
@@ -16,20 +17,19 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join3};
 
-use self::file::FORMAT;
 pub use self::file::JournalFile;
 pub use self::replay::replay;
 use super::Log;
 use super::contents::Mark;
-use super::frames::FRAME_HEADER_BYTES;
+
 use crate::metrics::Latencies;
-use crate::runtime::{self, BLOCK_BYTES, BufferPool, Chunks, FileError, Notify, unblock};
+use crate::runtime::{self, BLOCK_BYTES, Chunks, FileError, Notify, unblock};
 
 /// The journal's space is split into this many files, which are made as they are needed.
 const FILE_COUNT: usize = 16;
 
 /// Writing more than this twice costs more than syncing its own file.
-const MAX_ENTRY_BYTES: usize = 256 << 10;
+const MAX_ENTRY_BYTES: usize = 128 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;
 
 const RETRY_AFTER_SHORTAGE: Duration = Duration::from_secs(5);
@@ -158,74 +158,6 @@ impl Journal {
             Ok((never, ..)) => match never {},
             Err(error) => error,
         }
-    }
-
-    async fn keep_committing(&self, sync_latency: &RefCell<Latencies>) -> Result<Never, FileError> {
-        let mut buffers = BufferPool::default();
-        loop {
-            let take_file = || {
-                let mut state = self.state.borrow_mut();
-                if state.queue.is_empty() { None } else { state.free.pop() }
-            };
-            let mut active =
-                InUse { file: self.work.wait_for(take_file).await, logs: BTreeMap::new() };
-            self.change(|state| state.active_room_bytes = Some(active.file.room_bytes()));
-            while let Some(entries) = self.next_entries(&active.file).await {
-                let started = runtime::now();
-                self.commit(&mut active, entries, &mut buffers).await?;
-                sync_latency.borrow_mut().record(runtime::now() - started);
-            }
-            self.change(|state| {
-                state.active_room_bytes = None;
-                state.sealed = state.committed;
-                state.sealed_files.push(active);
-            });
-        }
-    }
-
-    /// What goes into the next frame, or `None` if it is time to seal the file.
-    async fn next_entries(&self, file: &JournalFile) -> Option<Vec<Queued>> {
-        let must_seal = |state: &State| {
-            state.sealed < state.wanted_retired && state.wanted_retired <= state.committed
-        };
-        self.work
-            .wait_until(|| must_seal(&self.state.borrow()) || !self.state.borrow().queue.is_empty())
-            .await;
-        let mut state = self.state.borrow_mut();
-        let mut room_bytes =
-            file.room_bytes().min(MAX_FRAME_BYTES).checked_sub(FRAME_HEADER_BYTES)?;
-        let fits = |entry: &&Queued| {
-            room_bytes.checked_sub(entry.size_bytes).map(|left| room_bytes = left).is_some()
-        };
-        let count = state.queue.iter().take_while(fits).count();
-        (count > 0 && !must_seal(&state)).then(|| state.queue.drain(..count).collect())
-    }
-
-    async fn commit(
-        &self,
-        active: &mut InUse,
-        mut entries: Vec<Queued>,
-        buffers: &mut BufferPool,
-    ) -> Result<(), FileError> {
-        let payload_bytes = entries.iter().map(|entry| entry.size_bytes).sum();
-        let buffer = buffers.take_aligned(FORMAT.frame_bytes(payload_bytes));
-        let frame = FORMAT.frame(buffer, active.file.nonce, active.file.position, |out| {
-            for Queued { log, end, chunks, .. } in &mut entries {
-                entry::encode(out, log.id(), *end, &std::mem::take(chunks));
-            }
-        });
-        active.file.commit(frame).await?;
-        {
-            let mut state = self.state.borrow_mut();
-            state.queued_bytes = state.queued_bytes.saturating_sub(payload_bytes);
-            state.committed.0 += entries.len() as u64;
-            state.active_room_bytes = Some(active.file.room_bytes());
-        }
-        for Queued { log, end, .. } in entries {
-            log.made_durable(end);
-            active.logs.entry(log.key()).or_insert(log);
-        }
-        Ok(())
     }
 
     /// Retiring syncs every log concerned, so it waits until half of the journal is in use.

@@ -16,7 +16,7 @@ use crate::record::Offset;
 use crate::runtime::{BLOCK_BYTES, Disk, File, Open, aligned_buffer, unblock};
 use crate::storage::data_dir::lock;
 use crate::storage::frames::Frames;
-use crate::storage::layout::{LOG, PartitionDir};
+use crate::storage::layout::{LOG, PartitionDir, Unsynced};
 use crate::storage::{PartitionId, StorageError, TopicId};
 
 /// Each holds one file in memory.
@@ -38,7 +38,7 @@ pub async fn replay(data_dir: &Path, directory: &Path) -> Result<Vec<JournalFile
         stream::iter(paths.await?).map(|path| replay_file(data_dir, path)).buffered(FILES_AT_ONCE);
     let (mut files, mut restored) = (Vec::new(), Restored::new());
     while let Some((file, partitions)) = replays.try_next().await? {
-        files.push((file, !partitions.is_empty()));
+        files.push(file);
         for (partition, (mut segments, end)) in partitions {
             let known = restored.entry(partition).or_default();
             known.0.append(&mut segments);
@@ -71,17 +71,19 @@ fn list(disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
     Ok(paths)
 }
 
+/// Returns the file, whether it was ever written to, and what it held.
 async fn replay_file(
     data_dir: &Path,
     path: PathBuf,
-) -> Result<(JournalFile, Restored), StorageError> {
+) -> Result<((JournalFile, bool), Restored), StorageError> {
     let file = unblock(move |disk| disk.open(&path, Open::Direct)).await?;
     lock(&file, data_dir).await?;
     let data_dir = data_dir.to_owned();
     unblock(move |disk| {
         let size_bytes = file.blocking_size_bytes()?.min(MAX_FILE_BYTES) / BLOCK_BYTES as u64
             * BLOCK_BYTES as u64;
-        let Frames { nonce, payloads, .. } = read(&file, size_bytes as usize).map_err(with_cure)?;
+        let frames = read(&file, size_bytes as usize).map_err(with_cure)?;
+        let (was_used, Frames { nonce, payloads, .. }) = (!frames.is_blank(), frames);
         let mut segments = BTreeMap::<_, Vec<_>>::new();
         for mut payload in payloads {
             while !payload.is_empty() {
@@ -101,12 +103,12 @@ async fn replay_file(
             segments.insert(base);
             *end = entries.iter().map(|entry| entry.end.offset).fold(*end, Offset::max);
         }
-        Ok((JournalFile::empty(file, size_bytes, nonce), restored))
+        Ok(((JournalFile::empty(file, size_bytes, nonce), was_used), restored))
     })
     .await
 }
 
-/// An empty file is known as such from its first frame and the start of its second.
+/// A file is known to be blank from where its first two frames would start.
 fn read(file: &File, size_bytes: usize) -> Result<Frames, StorageError> {
     let read_first = |length| {
         let mut bytes = aligned_buffer(length);
@@ -114,7 +116,7 @@ fn read(file: &File, size_bytes: usize) -> Result<Frames, StorageError> {
         FORMAT.read(file.path(), &bytes.freeze())
     };
     match read_first(size_bytes.min(MAX_FRAME_BYTES + 2 * BLOCK_BYTES)) {
-        Ok(frames) if frames.payloads.is_empty() => Ok(frames),
+        Ok(frames) if frames.is_blank() => Ok(frames),
         _ => read_first(size_bytes),
     }
 }
@@ -145,13 +147,8 @@ fn sync(
     segments: &BTreeSet<Offset>,
     end: Offset,
 ) -> Result<(), StorageError> {
-    for path in
-        segments.iter().map(|&base| directory.file(base, LOG)).chain([directory.metadata_file()])
-    {
-        disk.open(&path, Open::Existing)?.blocking_sync()?;
-    }
-    disk.sync_dir(directory.path())?;
-    disk.sync_dir(directory.data_dir())?;
+    directory.sync_segments(disk, segments.iter().copied())?;
+    directory.sync_names(disk, Unsynced::Directory)?;
     if directory.recovery_point(disk)? < Some((topic_id, end)) {
         directory.set_recovery_point(disk, topic_id, end)?;
     }

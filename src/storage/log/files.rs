@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::Log;
 use crate::record::Offset;
-use crate::runtime::{self, Disk, File, FileError, Open, SemaphorePermit, unblock};
+use crate::runtime::{self, File, FileError, Open, SemaphorePermit, unblock};
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
-use crate::storage::layout::LOG;
+use crate::storage::layout::{LOG, Unsynced};
 use crate::storage::recovery::Recovered;
 
 const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
@@ -34,6 +34,18 @@ impl OnDisk {
             }
             Some(_) => Self::Made,
         }
+    }
+
+    pub fn unsynced_up_to(self, base: Offset) -> Unsynced {
+        match self {
+            Self::Named(Some(named)) if named >= base => Unsynced::Nothing,
+            Self::Named(_) => Unsynced::Segments,
+            _ => Unsynced::Directory,
+        }
+    }
+
+    pub fn mark_named(&mut self, base: Offset) {
+        *self = Self::Named(Some(base)).max(*self);
     }
 }
 
@@ -162,24 +174,10 @@ impl Log {
 
     /// Makes the directory durable, with the names of the segments up to `base`.
     pub(super) async fn sync_names(&self, base: Offset) -> Result<(), FileError> {
-        let (before, named) = (self.state.borrow().on_disk, OnDisk::Named(Some(base)));
-        if before >= named {
-            return Ok(());
-        }
-        let directory = self.directory.clone();
-        let open = move |disk: &Disk| {
-            let mut files = vec![disk.open_dir(directory.path())?];
-            if before == OnDisk::Made {
-                files.push(disk.open(&directory.metadata_file(), Open::Existing)?);
-                files.push(disk.open_dir(directory.data_dir())?);
-            }
-            Ok(files)
-        };
-        for file in unblock(open).await? {
-            file.sync().await?;
-        }
-        let mut state = self.state.borrow_mut();
-        state.on_disk = state.on_disk.max(named);
+        let (directory, unsynced) =
+            (self.directory.clone(), self.state.borrow().on_disk.unsynced_up_to(base));
+        unblock(move |disk| directory.sync_names(disk, unsynced)).await?;
+        self.state.borrow_mut().on_disk.mark_named(base);
         Ok(())
     }
 }

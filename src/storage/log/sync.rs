@@ -8,14 +8,14 @@ use smallvec::smallvec;
 use super::append::Write;
 use super::{Log, State};
 use crate::record::Offset;
-use crate::runtime::{self, Chunks, FileError, spawn, unblock};
+use crate::runtime::{self, BLOCK_BYTES, Chunks, FileError, spawn, unblock};
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
 
 /// A longer `flush.ms` is Kafka's way to say "never".
 const LONGEST_FLUSH_INTERVAL: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-const WRITEBACK_BYTES: u32 = 512 << 10;
+const WRITEBACK_BYTES: u64 = 256 << 10;
 
 pub(super) struct Syncer {
     /// Everything below this has to become durable.
@@ -157,14 +157,21 @@ impl Log {
     /// Retiring the journal will sync these bytes. Written in small steps, they share the disk with
     /// the journal's commits; all at once, they would hold those up for tens of milliseconds.
     fn pace_writeback(&self, from: u64, end: Mark) {
-        let position = from - from % u64::from(WRITEBACK_BYTES);
-        if end.position >= position + u64::from(WRITEBACK_BYTES)
+        // Partitions that fill at the same rate must not all take their steps at the same moment.
+        let phase_bytes = self.key * 7 * BLOCK_BYTES as u64 % WRITEBACK_BYTES;
+        let last_step =
+            |position: u64| (position + phase_bytes) / WRITEBACK_BYTES * WRITEBACK_BYTES;
+        let (position, step_end) = (
+            last_step(from).saturating_sub(phase_bytes),
+            last_step(end.position).saturating_sub(phase_bytes),
+        );
+        if position < step_end
             && let Some(file) = self.store.caches.borrow_mut().files.get((self.key, end.segment))
         {
             let store = self.store.clone();
             spawn(async move {
-                if let Ok(_permit) = store.syncs.try_acquire() {
-                    file.start_writeback(position, WRITEBACK_BYTES).await;
+                if let Ok(_permit) = store.writebacks.try_acquire() {
+                    file.start_writeback(position, (step_end - position) as u32).await;
                 }
             })
             .detach();
@@ -216,13 +223,17 @@ impl Log {
                 unsynced.map(|segment| segment.base).filter(|&base| base < writer.written.offset);
             (writer.written, bases.collect::<Vec<_>>())
         };
-        for base in bases {
-            self.file(base).await?.sync().await?;
-        }
-        self.sync_names(end.segment).await?;
         let (directory, topic_id) = (self.directory.clone(), self.id.topic_id);
-        unblock(move |disk| directory.set_recovery_point(disk, topic_id, end.offset)).await?;
+        let unsynced = self.state.borrow().on_disk.unsynced_up_to(end.segment);
+        // One job, since each step through the driver would wait for a turn of a busy shard.
+        let syncing = unblock(move |disk| {
+            directory.sync_segments(disk, bases)?;
+            directory.sync_names(disk, unsynced)?;
+            directory.set_recovery_point(disk, topic_id, end.offset)
+        });
+        syncing.await?;
 
+        self.state.borrow_mut().on_disk.mark_named(end.segment);
         self.store.latencies.segments.borrow_mut().record(runtime::now() - started);
         self.state.borrow_mut().syncer.synced = end.offset;
         self.made_durable(end);
