@@ -17,12 +17,16 @@ use crate::metrics::{Distribution, Latencies};
 /// The least that holds a header.
 const MIN_REQUEST_BYTES: i32 = 10;
 
-/// For requests that the `kafka-protocol` crate decodes, into up to a hundred times their size.
-const MAX_SMALL_REQUEST_BYTES: usize = 2 << 20;
+/// The `kafka-protocol` crate decodes a request into up to a hundred times its size. An answer
+/// that is many times larger than its question needs a lower limit still.
+const SMALL: usize = 256 << 10;
+const MEDIUM: usize = 2 << 20;
+const ANY: usize = usize::MAX;
 
 pub struct Api {
     pub key: ApiKey,
     pub versions: RangeInclusive<i16>,
+    max_bytes: usize,
     pub handler: Handler,
 }
 
@@ -50,23 +54,28 @@ macro_rules! raw {
     };
 }
 
-const fn api(key: ApiKey, versions: RangeInclusive<i16>, handler: Handler) -> Api {
-    Api { key, versions, handler }
+const fn api(
+    key: ApiKey,
+    versions: RangeInclusive<i16>,
+    max_bytes: usize,
+    handler: Handler,
+) -> Api {
+    Api { key, versions, max_bytes, handler }
 }
 
 #[rustfmt::skip]
 pub const APIS: &[Api] = &[
-    api(ApiKey::Produce,              3..=13, raw!(Overlapping, produce::start)),
-    api(ApiKey::Fetch,                4..=18, raw!(Exclusive, fetch::handle)),
-    api(ApiKey::ListOffsets,          1..=11, decoded!(list_offsets::handle)),
-    api(ApiKey::Metadata,             0..=13, decoded!(metadata::handle)),
-    api(ApiKey::FindCoordinator,      0..=6,  decoded!(find_coordinator::handle)),
-    api(ApiKey::ApiVersions,          0..=5,  raw!(Exclusive, api_versions::handle)),
-    api(ApiKey::CreateTopics,         2..=7,  decoded!(create_topics::handle)),
-    api(ApiKey::DeleteTopics,         1..=6,  decoded!(delete_topics::handle)),
-    api(ApiKey::InitProducerId,       0..=5,  decoded!(init_producer_id::handle)),
-    api(ApiKey::OffsetForLeaderEpoch, 2..=4,  decoded!(offset_for_leader_epoch::handle)),
-    api(ApiKey::DescribeCluster,      0..=2,  decoded!(describe_cluster::handle)),
+    api(ApiKey::Produce,              3..=13, ANY,    raw!(Overlapping, produce::start)),
+    api(ApiKey::Fetch,                4..=18, ANY,    raw!(Exclusive, fetch::handle)),
+    api(ApiKey::ListOffsets,          1..=11, MEDIUM, decoded!(list_offsets::handle)),
+    api(ApiKey::Metadata,             0..=13, MEDIUM, decoded!(metadata::handle)),
+    api(ApiKey::FindCoordinator,      0..=6,  SMALL,  decoded!(find_coordinator::handle)),
+    api(ApiKey::ApiVersions,          0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
+    api(ApiKey::CreateTopics,         2..=7,  MEDIUM, decoded!(create_topics::handle)),
+    api(ApiKey::DeleteTopics,         1..=6,  MEDIUM, decoded!(delete_topics::handle)),
+    api(ApiKey::InitProducerId,       0..=5,  SMALL,  decoded!(init_producer_id::handle)),
+    api(ApiKey::OffsetForLeaderEpoch, 2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
+    api(ApiKey::DescribeCluster,      0..=2,  SMALL,  decoded!(describe_cluster::handle)),
 ];
 
 impl Api {
@@ -89,10 +98,11 @@ pub fn find(key: i16, version: i16, length: usize) -> Result<&'static Api, Fault
         api.key as i16 == key && (api.versions.contains(&version) || api.key == ApiKey::ApiVersions)
     };
     let api = APIS.iter().find(serves).ok_or(Fault::Unsupported { key, version })?;
-    if length > MAX_SMALL_REQUEST_BYTES && !matches!(api.key, ApiKey::Produce | ApiKey::Fetch) {
-        return Err(Fault::TooLarge(api.key, length, MAX_SMALL_REQUEST_BYTES));
+    if length <= api.max_bytes {
+        Ok(api)
+    } else {
+        Err(Fault::TooLarge(api.key, length, api.max_bytes))
     }
-    Ok(api)
 }
 
 /// One shard's request latencies, by API key.

@@ -1,4 +1,5 @@
-//! Limits on the memory that one shard's requests hold. When it is spent, sockets are not read.
+//! Limits on the memory that one shard's requests and responses hold. When it is spent, no more
+//! requests are taken, and connections that hold on to it are made to let go.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -7,102 +8,107 @@ use std::time::Duration;
 use super::connection::Connection;
 use crate::runtime::{self, Instant, Notify, timeout_at};
 
-/// Larger frames have a budget of their own, so that they cannot starve the small ones.
-pub const SMALL_FRAME_BYTES: usize = 64 << 10;
-
 /// When memory is short, a connection that has kept us waiting this long may be closed for it.
 const PATIENCE: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Budget {
-    /// For small frames and for large ones.
-    accounts: [Account; 2],
-    refunded: Notify,
-    next_sweep: Cell<Instant>,
+/// Each has an account of its own, so that none can starve the others.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    SmallFrame,
+    LargeFrame,
+    Response,
 }
+
+/// One of something for each [`Purpose`].
+pub type ByPurpose<T> = [T; 3];
+
+pub struct Budget(ByPurpose<Account>);
 
 #[derive(Default)]
 struct Account {
     limit_bytes: usize,
     spent_bytes: Cell<usize>,
-    /// One frame at a time may go over the limit. Otherwise frames that have half arrived could
+    /// One charge at a time may go over the limit. Otherwise frames that have half arrived could
     /// hold the whole budget, and each wait for the others.
     is_overdrawn: Cell<bool>,
+    refunded: Notify,
+    next_sweep: Cell<Instant>,
 }
 
 impl Budget {
     pub fn new(large_bytes: usize) -> Self {
-        let accounts = [large_bytes / 4, large_bytes]
-            .map(|limit_bytes| Account { limit_bytes, ..Account::default() });
-        Self { accounts, refunded: Notify::default(), next_sweep: Cell::default() }
+        Self(
+            [large_bytes / 4, large_bytes, large_bytes]
+                .map(|limit_bytes| Account { limit_bytes, ..Account::default() }),
+        )
     }
 
     pub fn spent_bytes(&self) -> usize {
-        self.accounts.iter().map(|account| account.spent_bytes.get()).sum()
+        self.0.iter().map(|account| account.spent_bytes.get()).sum()
     }
 }
 
-/// What one frame has been charged, until it is dropped.
+/// What one request or one send has been charged, until it is dropped.
 pub struct Charge {
     connection: Rc<Connection>,
-    is_large: bool,
+    purpose: Purpose,
     size_bytes: usize,
     may_overdraw: bool,
 }
 
 impl Charge {
-    pub fn new(connection: &Rc<Connection>, frame_bytes: usize) -> Self {
-        Self {
-            connection: connection.clone(),
-            is_large: frame_bytes > SMALL_FRAME_BYTES,
-            size_bytes: 0,
-            may_overdraw: false,
-        }
+    pub fn new(connection: &Rc<Connection>, purpose: Purpose) -> Self {
+        Self { connection: connection.clone(), purpose, size_bytes: 0, may_overdraw: false }
+    }
+
+    pub fn add(&mut self, more_bytes: usize) {
+        self.size_bytes += more_bytes;
+        self.meters().iter().for_each(|meter| meter.update(|spent| spent + more_bytes));
     }
 
     pub fn raise_to(&mut self, size_bytes: usize) {
-        let more = size_bytes - std::mem::replace(&mut self.size_bytes, size_bytes);
-        self.meters().iter().for_each(|meter| meter.set(meter.get() + more));
+        self.add(size_bytes - self.size_bytes);
     }
 
     pub fn has_room(&self) -> bool {
         self.may_overdraw || self.account().spent_bytes.get() < self.account().limit_bytes
     }
 
-    /// Waits until this frame may take more memory.
+    /// Waits until this charge may grow.
     pub async fn wait_for_room(&mut self) {
+        // A response is charged whole and at once, so none needs an overdraft to be finished.
+        let grows_in_steps = !matches!(self.purpose, Purpose::Response);
         while !self.has_room() {
-            self.may_overdraw = !self.account().is_overdrawn.replace(true);
-            let could_go_on = || self.has_room() || !self.account().is_overdrawn.get();
-            if timeout_at(
-                runtime::now() + SWEEP_INTERVAL,
-                self.budget().refunded.wait_until(could_go_on),
-            )
-            .await
-            .is_none()
-            {
-                self.close_stalled();
-            }
+            self.may_overdraw = grows_in_steps && !self.account().is_overdrawn.replace(true);
+            self.sweep();
+            let could_go_on =
+                || self.has_room() || grows_in_steps && !self.account().is_overdrawn.get();
+            let refunded = Box::pin(self.account().refunded.wait_until(could_go_on));
+            timeout_at(runtime::now() + SWEEP_INTERVAL, refunded).await;
         }
     }
 
-    /// Closes the connections that have stalled longest, until their memory would make room.
-    fn close_stalled(&self) {
+    /// Ends the long polls that hold memory, and closes the connections that have stalled longest
+    /// until theirs would make room.
+    fn sweep(&self) {
         let (now, account) = (runtime::now(), self.account());
-        if self.budget().next_sweep.get() > now {
+        if account.next_sweep.get() > now {
             return;
         }
-        self.budget().next_sweep.set(now + SWEEP_INTERVAL);
+        account.next_sweep.set(now + SWEEP_INTERVAL);
         let held_bytes =
-            |connection: &Connection| connection.charged_bytes[usize::from(self.is_large)].get();
-        let mut stalled = self.connection.shard.connections.all();
-        stalled.retain(|connection| {
-            held_bytes(connection) > 0
-                && connection.stalled_since().is_some_and(|since| now - since >= PATIENCE)
+            |connection: &Connection| connection.charged_bytes[self.purpose as usize].get();
+        let mut holders = self.connection.shard.connections.all();
+        holders.retain(|connection| held_bytes(connection) > 0);
+        holders.iter().for_each(|connection| connection.hurry());
+
+        holders.retain(|connection| {
+            connection.stalled_since().is_some_and(|since| now - since >= PATIENCE)
         });
-        stalled.sort_by_key(|connection| connection.stalled_since());
+        holders.sort_by_key(|connection| connection.stalled_since());
         let mut spent_bytes = account.spent_bytes.get();
-        for connection in stalled {
+        for connection in holders {
             if spent_bytes < account.limit_bytes / 4 * 3 {
                 break;
             }
@@ -111,25 +117,21 @@ impl Charge {
         }
     }
 
-    fn budget(&self) -> &Budget {
-        &self.connection.shard.budget
-    }
-
     fn account(&self) -> &Account {
-        &self.budget().accounts[usize::from(self.is_large)]
+        &self.connection.shard.budget.0[self.purpose as usize]
     }
 
     fn meters(&self) -> [&Cell<usize>; 2] {
-        [&self.account().spent_bytes, &self.connection.charged_bytes[usize::from(self.is_large)]]
+        [&self.account().spent_bytes, &self.connection.charged_bytes[self.purpose as usize]]
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.meters().iter().for_each(|meter| meter.set(meter.get() - self.size_bytes));
+        self.meters().iter().for_each(|meter| meter.update(|spent| spent - self.size_bytes));
         if self.may_overdraw {
             self.account().is_overdrawn.set(false);
         }
-        self.budget().refunded.notify();
+        self.account().refunded.notify();
     }
 }

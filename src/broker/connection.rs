@@ -18,12 +18,12 @@ use slab::Slab;
 
 use super::Shard;
 use super::api::{Api, Handler};
-use super::budget::Charge;
+use super::budget::{ByPurpose, Charge, Purpose};
 use super::frames::{Frame, Frames};
 use super::outgoing::Outgoing;
 use super::request::{Answer, Fault, Request};
 use crate::protocol::RequestHeader;
-use crate::runtime::{self, Instant, Notify, Socket, spawn, timeout_at};
+use crate::runtime::{self, Instant, Notify, OwnedSemaphorePermit, Socket, spawn, timeout_at};
 
 /// Requests that one connection may have unanswered.
 const MAX_IN_FLIGHT: usize = 256;
@@ -52,7 +52,8 @@ impl Connections {
 }
 
 impl Shard {
-    pub fn adopt(self: &Rc<Self>, socket: Socket) {
+    /// `admission` is the connection's part of `max.connections`.
+    pub fn adopt(self: &Rc<Self>, socket: Socket, admission: OwnedSemaphorePermit) {
         let connection = Rc::new(Connection {
             shard: self.clone(),
             socket,
@@ -60,6 +61,7 @@ impl Shard {
             is_exclusive: Cell::new(false),
             phase: Cell::new(Phase::Open),
             changed: Notify::default(),
+            is_hurried: Cell::new(false),
             charged_bytes: Default::default(),
             receiving_since: Cell::new(None),
             sending_since: Cell::new(None),
@@ -70,6 +72,7 @@ impl Shard {
             let connections = &connection.shard.connections;
             connections.open.borrow_mut().remove(key);
             connections.one_closed.notify();
+            drop(admission);
         })
         .detach();
     }
@@ -90,8 +93,9 @@ pub struct Connection {
     is_exclusive: Cell<bool>,
     phase: Cell<Phase>,
     changed: Notify,
-    /// For small frames and for large ones.
-    pub charged_bytes: [Cell<usize>; 2],
+    /// Its memory is wanted, so a long poll should be answered now.
+    is_hurried: Cell<bool>,
+    pub charged_bytes: ByPurpose<Cell<usize>>,
     /// Since when we have waited for the client to finish a large frame, or to take a response.
     pub receiving_since: Cell<Option<Instant>>,
     sending_since: Cell<Option<Instant>>,
@@ -111,15 +115,19 @@ struct Started {
     api: &'static Api,
     answer: Answer,
     since: Instant,
-    _charge: Charge,
 }
 
 type Queue = RefCell<VecDeque<Started>>;
 
 impl Connection {
-    /// Ready once no more requests will come, so that a long poll need not go on.
-    pub async fn finishing(&self) {
-        self.changed.wait_until(|| self.phase.get() > Phase::Open).await;
+    /// Ready when a long poll should not go on: no more requests will come, or memory is short.
+    pub async fn hurried(&self) {
+        self.changed.wait_until(|| self.phase.get() > Phase::Open || self.is_hurried.take()).await;
+    }
+
+    pub fn hurry(&self) {
+        self.is_hurried.set(self.is_exclusive.get());
+        self.changed.notify();
     }
 
     pub fn stalled_since(&self) -> Option<Instant> {
@@ -134,8 +142,9 @@ impl Connection {
     async fn serve(self: &Rc<Self>) {
         let queue = Queue::default();
         let reading = async {
+            let finishing = self.changed.wait_until(|| self.phase.get() > Phase::Open);
             if let Either::Right((Err(fault), _)) =
-                select(pin!(self.finishing()), pin!(self.keep_reading(&queue))).await
+                select(pin!(finishing), pin!(self.keep_reading(&queue))).await
             {
                 self.report(fault);
             }
@@ -154,19 +163,21 @@ impl Connection {
                 .await;
             let header = RequestHeader::decode(api.key, &mut bytes)
                 .map_err(|error| Fault::Malformed(api.key, error.to_string()))?;
-            let request = Request { connection: self.clone(), header };
+            let request = Request { connection: self.clone(), header, charge };
             let answer = match api.handler {
                 Handler::Overlapping(start) => start(request, bytes).await?,
                 Handler::Exclusive(handle) => {
+                    // Any of these may have a large response.
+                    Charge::new(self, Purpose::Response).wait_for_room().await;
                     self.is_exclusive.set(true);
                     handle(request, bytes)
                 }
             };
-            queue.borrow_mut().push_back(Started { api, answer, since, _charge: charge });
+            queue.borrow_mut().push_back(Started { api, answer, since });
         }
     }
 
-    async fn keep_answering(&self, queue: &Queue) {
+    async fn keep_answering(self: &Rc<Self>, queue: &Queue) {
         let next = || {
             let started = queue.borrow_mut().pop_front();
             (started.is_some() || self.phase.get() > Phase::Open).then_some(started)
@@ -202,7 +213,7 @@ impl Connection {
         }
     }
 
-    async fn send(&self) {
+    async fn send(self: &Rc<Self>) {
         if self.outgoing.borrow().size_bytes() == 0 {
             return;
         }
@@ -210,6 +221,8 @@ impl Connection {
         if self.phase.get() == Phase::Broken {
             return;
         }
+        let mut charge = Charge::new(self, Purpose::Response);
+        charge.add(unsent.memory_bytes());
         self.sending_since.set(Some(runtime::turn_time()));
         match unsent.send(&self.socket).await {
             Ok(()) => {}

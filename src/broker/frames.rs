@@ -8,7 +8,7 @@ use std::rc::Rc;
 use bytes::{Buf, BytesMut};
 
 use super::api::{self, Api};
-use super::budget::{Charge, SMALL_FRAME_BYTES};
+use super::budget::{Charge, Purpose};
 use super::connection::Connection;
 use super::request::Fault;
 use crate::runtime;
@@ -17,6 +17,7 @@ const LENGTH_BYTES: usize = 4;
 /// The length, the API's key and its version: enough to judge a frame by.
 const PREFIX_BYTES: usize = 8;
 
+const SMALL_FRAME_BYTES: usize = 64 << 10;
 const MIN_BUFFER_BYTES: usize = 4 << 10;
 const MAX_BUFFER_BYTES: usize = 2 * SMALL_FRAME_BYTES;
 
@@ -60,16 +61,17 @@ impl<'a> Frames<'a> {
         let mut prefix = &self.buffer[LENGTH_BYTES..];
         let api = api::find(prefix.get_i16(), prefix.get_i16(), length)?;
 
-        let (frame_bytes, mut charge) =
-            (LENGTH_BYTES + length, Charge::new(self.connection, length));
-        if length > SMALL_FRAME_BYTES {
+        let (frame_bytes, is_large) = (LENGTH_BYTES + length, length > SMALL_FRAME_BYTES);
+        let mut charge = Charge::new(
+            self.connection,
+            if is_large { Purpose::LargeFrame } else { Purpose::SmallFrame },
+        );
+        if is_large {
             Box::pin(self.receive_large(frame_bytes, &mut charge)).await?;
         } else {
             self.receive_small(frame_bytes).await?;
         }
-        if !charge.has_room() {
-            Box::pin(charge.wait_for_room()).await;
-        }
+        charge.wait_for_room().await;
         charge.raise_to(frame_bytes + OVERHEAD_BYTES);
         self.buffer.advance(LENGTH_BYTES);
         Ok(Frame { api, bytes: self.buffer.split_to(length), charge })

@@ -81,6 +81,11 @@ pub struct Unsent {
 }
 
 impl Unsent {
+    pub fn memory_bytes(&self) -> usize {
+        let in_memory = self.pieces.iter().filter(|(_, piece)| matches!(piece, Piece::Memory(_)));
+        self.bytes.len() + in_memory.map(|(_, piece)| piece.size_bytes()).sum::<usize>()
+    }
+
     pub async fn send(self, socket: &Socket) -> io::Result<()> {
         let Self { mut bytes, pieces } = self;
         let (mut chunks, mut taken, count) = (Chunks::new(), 0, pieces.len());

@@ -84,6 +84,10 @@ impl Post {
         Self { addresses, outboxes, addressed: RefCell::default(), posted: Notify::default() }
     }
 
+    pub fn shard_count(&self) -> usize {
+        self.addresses.len()
+    }
+
     fn send(&self, to: ShardId, job: Job) {
         let outbox = &mut self.outboxes.borrow_mut()[to.index()];
         if outbox.is_empty() {

@@ -8,6 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Shard;
+use super::budget::Charge;
 use super::connection::Connection;
 use super::outgoing::Pieces;
 use crate::config::HostPort;
@@ -41,6 +42,7 @@ pub enum Fault {
 pub struct Request {
     pub connection: Rc<Connection>,
     pub header: RequestHeader,
+    pub charge: Charge,
 }
 
 impl Request {

@@ -28,6 +28,9 @@ use crate::zab::Zxid;
 /// Trouble that clients run into again and again is logged at most this often.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
+/// About a millisecond of work, as bytes of plain batches that could be checked in that time.
+const SLICE_BYTES: usize = 4 << 20;
+
 /// All that a shard needs to start, on its own core.
 pub struct ShardPlan {
     pub id: ShardId,
@@ -57,6 +60,9 @@ pub struct Shard {
     pub(super) budget: Budget,
     pub(super) buffers: RefCell<BufferPool>,
     pub(super) checker: RefCell<Checker>,
+    /// Held for a check on the pool, which may take a lot of memory.
+    pub(super) slow_check: Mutex<()>,
+    work_bytes: Cell<usize>,
     pub(super) latencies: RequestLatencies,
     quiet_until: Cell<Instant>,
 }
@@ -82,6 +88,8 @@ impl ShardPlan {
             budget: Budget::new(config.queued_request_bytes),
             buffers: RefCell::default(),
             checker: RefCell::default(),
+            slow_check: Mutex::new(()),
+            work_bytes: Cell::new(0),
             latencies: RequestLatencies::default(),
             quiet_until: Cell::default(),
             config,
@@ -138,14 +146,30 @@ impl Shard {
         self.image.borrow().version
     }
 
-    /// Has the controller decide, and returns once this shard's own metadata shows the outcome.
-    pub(super) async fn petition(&self, commands: Vec<Command>) -> Vec<Result<Outcome, Refusal>> {
+    /// Has the controller decide, and returns once every shard's metadata shows the outcome.
+    pub(super) async fn petition(
+        self: &Rc<Self>,
+        commands: Vec<Command>,
+    ) -> Vec<Result<Outcome, Refusal>> {
         if commands.is_empty() {
             return Vec::new();
         }
         let decisions = self.controller.submit(commands).await;
         self.image_changed.wait_until(|| self.version() >= decisions.version).await;
+        // A shard holds our letter back until it has caught up with us.
+        let everyone =
+            (0..self.post.shard_count()).map(|index| (ShardId::new(index), ())).collect();
+        self.scatter(everyone, |_, nothing| async { nothing }).await;
         decisions.outcomes
+    }
+
+    /// Accounts for some work, and lets the shard take a turn whenever there has been enough.
+    pub(super) async fn pace(&self, work_bytes: usize) {
+        self.work_bytes.update(|so_far| so_far + work_bytes);
+        if self.work_bytes.get() >= SLICE_BYTES {
+            self.work_bytes.set(0);
+            runtime::yield_now().await;
+        }
     }
 
     pub(super) fn complain(&self, error: &StorageError) {

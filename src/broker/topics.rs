@@ -16,7 +16,7 @@ use crate::replication::Partition;
 use crate::storage::{Id, TopicId, TopicName};
 
 /// A partition, as one shard names it to another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PartitionKey {
     pub topic: TopicId,
     pub index: u32,

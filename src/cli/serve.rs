@@ -36,6 +36,9 @@ pub struct Args {
     /// Any setting; it wins over the flags above
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// The flags that form a cluster, so that they can be refused by name.
+    #[arg(long, hide = true, aliases = ["join", "peer-listen"])]
+    peers: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
@@ -57,6 +60,11 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 fn settings(args: Args) -> Result<NodeConfig, Box<dyn Error>> {
+    if !args.peers.is_empty() {
+        return Err(
+            "this release runs one node; leave out --peers, --join and --peer-listen".into()
+        );
+    }
     let mut settings = Settings::default();
     if let Some(path) = args.config {
         let name = path.display().to_string();

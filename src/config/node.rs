@@ -45,10 +45,12 @@ settings! {
         /// Whether topics may be deleted.
         "delete.topic.enable" => delete_topics: bool = "true", BOOLEAN;
 
-        /// The largest Produce or Fetch request. Other requests are limited to 2 MiB.
+        /// Further clients wait to be accepted. `auto` is what the file limit leaves after storage's needs.
+        "max.connections" => max_connections: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
+        /// The largest Produce or Fetch request. Other requests are limited to 2 MiB or less.
         "socket.request.max.bytes" => max_request_bytes: usize = "104857600", Number(1..=MAX_INT);
         /// Bytes of large requests that each shard holds before it stops reading from their sockets.
-        /// Small requests have a quarter as much again, to themselves.
+        /// Unsent responses have as much again, and small requests a quarter as much.
         "queued.max.request.bytes" => queued_request_bytes: usize = "134217728", Number(1 << 20..=MAX_LONG as usize);
         /// The most that one fetch returns, except that its first batch is always whole.
         "fetch.max.bytes" => fetch_max_bytes: usize = "57671680", Number(1024..=1 << 30);
@@ -57,7 +59,7 @@ settings! {
         "log.journal.bytes" => journal_bytes: u64 = "134217728", Number(1 << 20..=1 << 30);
         /// Memory in which each shard keeps recent appends for consumers at the tail.
         "log.tail.cache.bytes" => tail_cache_bytes: usize = "16777216", Number(0..=MAX_LONG as usize);
-        /// Segment files that each shard keeps open. `auto` shares half of the file limit among them.
+        /// Segment files that each shard keeps open. `auto` shares a quarter of the file limit among them.
         "log.max.open.files" => max_open_files: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
         /// How long written data waits at most until it is synced and its recovery point is moved.
         "log.flush.offset.checkpoint.interval.ms" => checkpoint_interval: Duration = "60000", Millis(1);
@@ -68,4 +70,19 @@ settings! {
     }
     /// The defaults that were given for topics, under the topic settings' own names.
     topic_defaults: Overrides,
+}
+
+impl NodeConfig {
+    /// For each of `shards`, in a process that may have `file_limit` descriptors.
+    pub fn open_files_per_shard(&self, file_limit: usize, shards: usize) -> usize {
+        self.max_open_files.unwrap_or(file_limit / 4 / shards)
+    }
+
+    pub fn connection_limit(&self, file_limit: usize, shards: usize) -> usize {
+        /// A shard's ring, pipes and journal, and the files that it has in use beyond its cache.
+        const OTHER_FILES: usize = 128;
+        let for_storage = (self.open_files_per_shard(file_limit, shards) + OTHER_FILES) * shards;
+        self.max_connections
+            .unwrap_or(file_limit.saturating_sub(for_storage).max(file_limit / 8).min(MAX_INT))
+    }
 }

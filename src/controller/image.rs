@@ -11,6 +11,9 @@ use crate::record::{LeaderEpoch, ProducerId};
 use crate::storage::{Id, TopicId, TopicName};
 use crate::zab::{NodeId, Zxid};
 
+/// A node that finds the files of a topic that was deleted longer ago sets them aside.
+const REMEMBERED_DELETIONS: usize = 10_000;
+
 /// Rises each time that a node starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BrokerEpoch(pub u64);
@@ -79,6 +82,8 @@ pub struct Image {
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     /// By name, with '_' for each '.': Kafka allows no two names that differ only in those.
     names: OrdMap<String, TopicId>,
+    /// The last few that were deleted, oldest first.
+    deleted: Vector<TopicId>,
     pub(super) partition_count: usize,
     pub(super) next_producer_id: ProducerId,
 }
@@ -92,6 +97,7 @@ impl Image {
             brokers: OrdMap::new(),
             topics: OrdMap::new(),
             names: OrdMap::new(),
+            deleted: Vector::new(),
             partition_count: 0,
             next_producer_id: ProducerId(0),
         }
@@ -105,6 +111,10 @@ impl Image {
         self.topics.get(self.names.get(&name_key(name))?)
     }
 
+    pub fn was_deleted(&self, topic: TopicId) -> bool {
+        self.deleted.contains(&topic)
+    }
+
     pub fn replay(&mut self, record: Record) {
         match record {
             Record::BrokerRegistered(broker) => drop(self.brokers.insert(broker.id, broker)),
@@ -114,9 +124,14 @@ impl Image {
                 self.topics.insert(topic.id, topic);
             }
             Record::TopicDeleted(id) => {
-                let topic = self.topics.remove(&id).expect("only a topic that exists is deleted");
-                self.partition_count -= topic.partitions.len();
-                self.names.remove(&name_key(&topic.name));
+                if let Some(topic) = self.topics.remove(&id) {
+                    self.partition_count -= topic.partitions.len();
+                    self.names.remove(&name_key(&topic.name));
+                }
+                self.deleted.push_back(id);
+                if self.deleted.len() > REMEMBERED_DELETIONS {
+                    self.deleted.pop_front();
+                }
             }
             Record::PartitionChanged { topic, index, state } => {
                 Arc::make_mut(&mut self.topics[&topic]).partitions[index as usize] = state;
@@ -129,7 +144,12 @@ impl Image {
     pub fn to_records(&self) -> Vec<Record> {
         let brokers = self.brokers.values().cloned().map(Record::BrokerRegistered);
         let topics = self.topics.values().cloned().map(Record::TopicCreated);
-        brokers.chain(topics).chain([Record::ProducerIdsTaken(self.next_producer_id)]).collect()
+        let deleted = self.deleted.iter().copied().map(Record::TopicDeleted);
+        brokers
+            .chain(topics)
+            .chain(deleted)
+            .chain([Record::ProducerIdsTaken(self.next_producer_id)])
+            .collect()
     }
 }
 

@@ -37,7 +37,7 @@ const SHARD_GAUGES: [Metric<ShardReport, usize>; 4] = [
     ("shard_offline_partitions", "Partitions that could not be opened.", |shard| {
         shard.offline_partitions
     }),
-    ("shard_queued_request_bytes", "Bytes of requests not yet answered.", |shard| {
+    ("shard_queued_request_bytes", "Bytes of requests and unsent responses.", |shard| {
         shard.queued_request_bytes
     }),
 ];

@@ -2,12 +2,13 @@
 
 use std::io::ErrorKind;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::NodeError;
 use crate::broker::ShardAddress;
 use crate::config::HostPort;
-use crate::runtime::{self, Listener, Socket};
+use crate::runtime::{self, Listener, Semaphore, Socket};
 
 /// The ring of a process that was killed holds its port until the kernel has torn it down.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
@@ -59,9 +60,16 @@ pub async fn accept(listener: &Listener) -> Socket {
     }
 }
 
-pub async fn keep_accepting(listener: Listener, shards: Rc<[ShardAddress]>) {
+pub async fn keep_accepting(listener: Listener, shards: Rc<[ShardAddress]>, limit: usize) {
+    let (admissions, mut has_warned) = (Arc::new(Semaphore::new(limit)), false);
     for shard in shards.iter().cycle() {
+        if admissions.available_permits() == 0 && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                "there are {limit} connections, so new ones wait; raise max.connections or the file limit (ulimit -n)"
+            );
+        }
+        let admission = admissions.clone().acquire_owned().await.expect("it is never closed");
         let socket = accept(&listener).await;
-        shard.tell(|shard| shard.adopt(socket));
+        shard.tell(|shard| shard.adopt(socket, admission));
     }
 }

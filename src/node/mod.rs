@@ -11,15 +11,15 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use self::cores::Cores;
 use crate::broker::{Placer, ShardAddress, ShardId, ShardPlan, shard_mailbox};
 use crate::config::{HostPort, NodeConfig};
 use crate::controller::{Broker, BrokerEpoch, Command, Controller, Handle, Image, Publication};
 use crate::runtime::mailbox::{Mailbox, mailbox};
-use crate::runtime::{self, Task, oneshot, spawn};
-use crate::storage::{DataDir, StorageError};
+use crate::runtime::{self, FileError, Task, oneshot, spawn};
+use crate::storage::{DataDir, Listed, PartitionId, StorageError};
 use crate::zab::NodeId;
 
 /// Why a node cannot start, or cannot go on.
@@ -58,23 +58,23 @@ impl Node {
         };
         let address = listener.address()?;
         let data_dir = Arc::new(DataDir::open(&config.data_dir).await?);
-        let mut on_disk = data_dir.partitions().await?;
+        let on_disk = data_dir.partitions().await?;
 
         let mut cores = Cores::default();
         let (controller, mut publications) =
             start_controller(&mut cores, &data_dir, &config, on_disk.is_empty()).await?;
         register(&controller, &config, &data_dir, address).await?;
         let image = publications.receive().await.image;
-        // A crash may have cut a topic's deletion short.
-        on_disk.retain(|partition| !image.topics.contains_key(&partition.topic_id));
-        data_dir.remove(on_disk).await?;
+        let tidied = on_disk.into_iter().map(|partition| tidy(&data_dir, partition, &image));
+        try_join_all(tidied).await.map_err(StorageError::from)?;
 
         let (shards, placer) = start_shards(&mut cores, &data_dir, &config, &controller, image);
         // A shard opens its mail only when it has recovered its partitions.
         cores.unless_failed(join_all(shards.iter().map(|shard| shard.ask(async |_| ())))).await?;
 
         let http_address = http_listener.as_ref().map(|listener| listener.address()).transpose()?;
-        let mut listening = vec![spawn(listen::keep_accepting(listener, shards.clone()))];
+        let limit = config.connection_limit(runtime::disk().max_open_files(), shards.len());
+        let mut listening = vec![spawn(listen::keep_accepting(listener, shards.clone(), limit))];
         listening
             .extend(http_listener.map(|listener| spawn(http::serve(listener, shards.clone()))));
         let _publishing = spawn(keep_publishing(publications, placer, shards.clone()));
@@ -155,6 +155,20 @@ async fn register(
     };
     let decisions = controller.submit(vec![Command::RegisterBroker(broker)]).await;
     if decisions.outcomes.iter().all(Result::is_ok) { Ok(()) } else { Err(NodeError::Unregistered) }
+}
+
+/// Finishes a deletion that a crash cut short. What is not known to be deleted is never removed.
+async fn tidy(data_dir: &DataDir, found: Listed, image: &Image) -> Result<(), FileError> {
+    let live = image
+        .topic_named(&found.topic)
+        .filter(|topic| (found.index as usize) < topic.partitions.len());
+    match found.topic_id {
+        stated if live.is_some_and(|topic| stated.is_none_or(|id| id == topic.id)) => Ok(()),
+        Some(topic_id) if image.was_deleted(topic_id) => {
+            data_dir.remove(PartitionId { topic_id, topic: found.topic, index: found.index }).await
+        }
+        _ => data_dir.set_aside(found).await,
+    }
 }
 
 fn start_shards(

@@ -35,6 +35,11 @@ pub struct Checker {
 }
 
 impl Checker {
+    /// How much the last check decompressed.
+    pub fn expanded_bytes(&self) -> usize {
+        self.decompressor.expanded_bytes()
+    }
+
     /// Takes `bytes` if they are exactly one acceptable batch, and leaves them alone if not.
     ///
     /// The batch comes back as it was sent unless the rules ask for another codec, or its header

@@ -3,10 +3,10 @@
 use std::io::{self, Read, Write};
 
 use bytes::{BufMut, BytesMut};
-use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
-use super::{BatchError, HEADER_BYTES, Header, Records};
+use super::{BatchError, HEADER_BYTES, Header, Records, lz4};
 
 /// Opens snappy as Java frames it; librdkafka sends one raw block. Two version numbers follow.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -89,6 +89,7 @@ impl Compression {
 #[derive(Default)]
 pub struct Decompressor {
     plain: Vec<u8>,
+    lz4_block: Vec<u8>,
     zstd: Option<DCtx<'static>>,
 }
 
@@ -103,6 +104,10 @@ impl Decompressor {
         Ok(Records::new(header, self.expand(header.codec(), &batch[HEADER_BYTES..], limit_bytes)?))
     }
 
+    pub(super) fn expanded_bytes(&self) -> usize {
+        self.plain.len()
+    }
+
     pub(super) fn expand<'a>(
         &'a mut self,
         codec: Codec,
@@ -115,7 +120,8 @@ impl Decompressor {
             Codec::None => return Ok(body),
             Codec::Gzip => read(flate2::bufread::MultiGzDecoder::new(body), plain, limit_bytes),
             Codec::Snappy => read_snappy(body, plain, limit_bytes),
-            Codec::Lz4 => read(FrameDecoder::new(body), plain, limit_bytes),
+            Codec::Lz4 => lz4::read(body, &mut self.lz4_block, plain, limit_bytes)
+                .ok_or(io::ErrorKind::InvalidData.into()),
             Codec::Zstd => {
                 let context = self.zstd.get_or_insert_with(DCtx::create);
                 context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");

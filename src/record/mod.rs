@@ -6,6 +6,7 @@ mod batch;
 mod builder;
 mod check;
 mod compression;
+mod lz4;
 mod numbers;
 mod records;
 

@@ -187,3 +187,35 @@ fn a_batch_that_lies_about_its_records_is_invalid() {
         assert!(matches!(check(batch, &rules()), Err(BatchError::Invalid(_))), "lie {number}");
     }
 }
+
+#[test]
+fn only_lz4_that_the_java_consumer_can_read_is_accepted() {
+    use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+
+    let records = at_times(&[1; 9000]);
+    let plain = build(&records, Codec::None);
+    let body = &plain.as_bytes()[HEADER_BYTES..];
+    let framed = |info: FrameInfo, edit: fn(&mut Vec<u8>)| {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        std::io::Write::write_all(&mut encoder, body).unwrap();
+        let mut frame = encoder.finish().unwrap();
+        edit(&mut frame);
+        let batch = edited(plain.clone(), |batch| {
+            batch.0.truncate(HEADER_BYTES);
+            batch.0.extend_from_slice(&frame);
+            batch.set_codec(Codec::Lz4);
+        });
+        check(&batch, &rules()).ok().map(|batch| read(&batch) == records)
+    };
+    let small = || FrameInfo::new().block_size(BlockSize::Max64KB);
+    let with_everything = || {
+        small().block_checksums(true).content_checksum(true).content_size(Some(body.len() as u64))
+    };
+    assert_eq!(framed(with_everything(), |_| {}), Some(true));
+    assert_eq!(framed(FrameInfo::new().block_size(BlockSize::Max4MB), |_| {}), Some(true));
+
+    assert_eq!(framed(small().block_mode(BlockMode::Linked), |_| {}), None);
+    assert_eq!(framed(small(), |frame| frame.push(0)), None);
+    assert_eq!(framed(small(), |frame| frame.truncate(frame.len() - 4)), None);
+    assert_eq!(framed(with_everything(), |frame| *frame.last_mut().unwrap() ^= 1), None);
+}

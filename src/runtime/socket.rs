@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use rustix::pipe::{SpliceFlags, splice};
@@ -13,13 +14,15 @@ use super::executor::with_core;
 use super::file::advance;
 use super::host::host;
 use super::op::Op;
-use super::{Chunks, File};
+use super::{Chunks, File, sleep};
 
 /// Pipes that one core may have. A user without privileges gets 64 MB of them in all.
 const MAX_PIPES: usize = 16;
 
 /// How much of a file is in memory at once when no pipe is free.
 const COPY_BYTES: usize = 256 << 10;
+
+const HALF_CLOSED_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Interest {
@@ -184,7 +187,14 @@ impl Socket {
     /// How much a send moved. If the socket was full that is nothing, once it has room again.
     async fn sent(&self, result: io::Result<usize>) -> io::Result<usize> {
         match result {
-            Err(error) if would_block(&error) => self.ready(Interest::Write).await.map(|()| 0),
+            Err(error) if would_block(&error) => {
+                self.ready(Interest::Write).await?;
+                // A ring's poll also ends, at once, if the peer has only closed its sending side.
+                if !self.0.is_ready(Interest::Write) {
+                    sleep(HALF_CLOSED_PAUSE).await;
+                }
+                Ok(0)
+            }
             result => result,
         }
     }

@@ -271,3 +271,24 @@ fn one_seed_gives_one_history() {
     assert_eq!(history(1), history(1));
     assert_ne!(history(1), history(2));
 }
+
+#[test]
+fn a_peer_that_half_closes_and_never_reads_does_not_make_the_ring_spin() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("file");
+    let story = async {
+        let file = create(path).await;
+        file.write(0, smallvec![pattern(16 << 20)]).await.unwrap();
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let peer = std::net::TcpStream::connect(listener.address().unwrap()).unwrap();
+        peer.shutdown(std::net::Shutdown::Write).unwrap();
+        let (socket, turns) = (listener.accept().await.unwrap(), load().turns);
+        assert!(
+            timeout_at(now() + 40 * MOMENT, socket.send_file(&file, 0, 16 << 20, false))
+                .await
+                .is_none()
+        );
+        load().turns - turns
+    };
+    assert!(block_on(DriverChoice::Auto, story).unwrap() < 500);
+}

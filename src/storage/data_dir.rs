@@ -4,12 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-
 use super::journal::{self, JournalFile};
 use super::layout::{DELETED, PartitionDir};
-use super::{Id, PartitionId, Share, StorageError, TopicName};
-use crate::runtime::{self, Disk, File, Open, unblock};
+use super::{Id, PartitionId, Share, StorageError, TopicId, TopicName};
+use crate::runtime::{self, Disk, File, FileError, Open, unblock};
 
 /// Rises whenever an older release could misread what a newer one stores.
 const FORMAT_VERSION: u32 = 1;
@@ -27,6 +25,14 @@ pub struct DataDir {
     capacity_bytes: u64,
     journal_files: Mutex<Vec<Option<JournalFile>>>,
     _lock: File,
+}
+
+/// A partition's directory, as it was found.
+pub struct Listed {
+    pub topic: TopicName,
+    pub index: u32,
+    /// A power cut may have taken it, if nothing in the directory was ever synced.
+    pub topic_id: Option<TopicId>,
 }
 
 impl DataDir {
@@ -55,17 +61,15 @@ impl DataDir {
     }
 
     /// The partitions that have a directory. Deletions that a crash interrupted are finished.
-    pub async fn partitions(&self) -> Result<Vec<PartitionId>, StorageError> {
+    pub async fn partitions(&self) -> Result<Vec<Listed>, StorageError> {
         with_path(&self.path, |disk, path| {
             let mut partitions = Vec::new();
             for entry in disk.list(path)?.into_iter().filter(|entry| entry.is_dir) {
                 let directory = PartitionDir::new(path, &entry.name);
                 if directory.path().extension().is_some_and(|extension| extension == DELETED) {
                     disk.remove_dir(directory.path())?;
-                } else if let Some((topic, index)) = parse_partition(&entry.name)
-                    && let Some(topic_id) = directory.topic_id(disk)?
-                {
-                    partitions.push(PartitionId { topic_id, topic, index });
+                } else if let Some((topic, index)) = parse_partition(&entry.name) {
+                    partitions.push(Listed { topic, index, topic_id: directory.topic_id(disk)? });
                 }
             }
             Ok(partitions)
@@ -73,13 +77,18 @@ impl DataDir {
         .await
     }
 
-    /// Deletes partitions that no store has open.
-    pub async fn remove(&self, partitions: Vec<PartitionId>) -> Result<(), StorageError> {
-        let remove = |id: PartitionId| {
-            with_path(&self.path, move |disk, path| PartitionDir::new(path, &id).remove(disk, &id))
-        };
-        try_join_all(partitions.into_iter().map(remove)).await?;
-        Ok(())
+    /// Deletes a partition that no store has open.
+    pub async fn remove(&self, id: PartitionId) -> Result<(), FileError> {
+        with_path(&self.path, move |disk, path| PartitionDir::new(path, &id).remove(disk, &id))
+            .await
+    }
+
+    /// Frees the name of a partition that nobody claims, and keeps its files.
+    pub async fn set_aside(&self, Listed { topic, index, .. }: Listed) -> Result<(), FileError> {
+        with_path(&self.path, move |disk, path| {
+            PartitionDir::new(path, format!("{topic}-{index}")).set_aside(disk)
+        })
+        .await
     }
 
     pub(super) fn capacity_bytes(&self) -> u64 {

@@ -196,6 +196,13 @@ impl Index {
 }
 
 impl IndexUpdate {
+    /// For an update that is a whole index. No crash or full disk leaves a plausible part of it.
+    pub fn replace(self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
+        self.files.into_iter().try_for_each(|(extension, _, bytes)| {
+            disk.replace(&directory.file(self.base, extension), bytes)
+        })
+    }
+
     /// Writes and syncs both files, but not their directory.
     pub fn save(self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
         self.files.into_iter().try_for_each(|(extension, position, bytes)| {

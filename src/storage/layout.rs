@@ -164,13 +164,21 @@ impl PartitionDir {
         disk.remove_dir(&doomed)
     }
 
-    /// Durably frees the directory's name, keeps its files, and returns where they went.
-    pub fn set_aside(&self, disk: &Disk, id: &PartitionId) -> Result<PathBuf, FileError> {
-        let mut aside = self.data_dir().join(format!("{}.{}.stray", id.topic_id.0, id.index));
-        while disk.list(&aside).is_ok() {
-            aside.add_extension("stray");
-        }
-        self.rename(disk, &aside).map(|()| aside)
+    /// Durably frees the directory's name, and keeps its files under another.
+    pub fn set_aside(&self, disk: &Disk) -> Result<(), FileError> {
+        let name = self.0.file_name().unwrap_or_default().to_string_lossy();
+        // A topic's name may leave no room for more, so only the end of it is kept.
+        let name = &name[name.len().saturating_sub(200)..];
+        let mut places = (1..).map(|number| self.data_dir().join(format!("{name}.{number}.stray")));
+        let aside =
+            places.find(|place| disk.list(place).is_err()).expect("there is no end to them");
+        self.rename(disk, &aside)?;
+        tracing::warn!(
+            "{} belongs to no topic that this node knows; it is now {}, which you may delete",
+            self.0.display(),
+            aside.display()
+        );
+        Ok(())
     }
 
     fn rename(&self, disk: &Disk, to: &Path) -> Result<(), FileError> {

@@ -43,7 +43,7 @@ mod store;
 
 use std::path::Path;
 
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, Listed};
 pub use id::{Id, PartitionId, TopicId, TopicName};
 #[doc(hidden)] // For the benchmarks.
 pub use index::{Index, Landmark};

@@ -67,7 +67,9 @@ pub fn recover(
         let reason = format!("it does not name topic id {}", id.topic_id.0);
         return Err(StorageError::damaged(&directory.metadata_file(), 0, reason));
     }
-    recovery.set_aside(id).map(|()| None)
+    // A power cut took the directory's topic id, so its records may be a deleted topic's.
+    directory.set_aside(disk)?;
+    Ok(None)
 }
 
 /// Makes a closed segment's index again from its batches, and saves it if there is room.
@@ -85,9 +87,7 @@ pub fn rebuild_index(
     }
     segment.close();
     let index = segment.index.expect("it was just built");
-    // Removed first, so that a crash cannot leave a plausible mixture of old and new entries.
-    disk.remove_file(&directory.file(offsets.start, TIME_INDEX))?;
-    match index.update_since(Default::default()).save(disk, directory) {
+    match index.update_since(Default::default()).replace(disk, directory) {
         Err(error) if !error.is_shortage() => Err(error.into()),
         _ => Ok(index),
     }
@@ -298,16 +298,6 @@ impl Recovery<'_> {
         self.directory.remove_segments(self.disk, later.iter().rev().copied())?;
         file.blocking_truncate(size_bytes)?;
         Ok(file.blocking_sync()?)
-    }
-
-    /// A power cut took the directory's topic id, so its records may be a deleted topic's.
-    fn set_aside(&self, id: &PartitionId) -> Result<(), StorageError> {
-        let aside = self.directory.set_aside(self.disk, id)?;
-        let (old, new) = (self.directory.path().display(), aside.display());
-        tracing::warn!(
-            "{old} was never synced and does not say whose it is; it is now {new}, which you may delete"
-        );
-        Ok(())
     }
 
     fn new_segment(&self, base: Offset) -> Segment {

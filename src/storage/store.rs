@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
@@ -16,7 +17,7 @@ use super::recovery::recover;
 use super::{DataDir, Id, Log, PartitionId, StorageError, TopicId, TopicName};
 use crate::config::{NodeConfig, TopicConfig};
 use crate::metrics::SyncLatencies;
-use crate::runtime::{self, Mutex, Notify, Semaphore, Task, spawn, timeout_at, unblock};
+use crate::runtime::{self, FileError, Mutex, Notify, Semaphore, Task, spawn, timeout_at, unblock};
 
 /// A checkpoint starts early once this much has been appended, which bounds what a recovery reads.
 const CHECKPOINT_AFTER_BYTES: u64 = 2 << 30;
@@ -28,6 +29,8 @@ const WRITEBACKS_AT_ONCE: usize = 4;
 /// Limits on jobs in the pool, so that opening a file never waits long. Chores are the slowest.
 const SYNCS_AT_ONCE: usize = 32;
 const CHORES_AT_ONCE: usize = 2;
+
+const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
 
 /// Files that may be in use beyond those in the cache.
 const OPENS_AT_ONCE: usize = 32;
@@ -85,7 +88,7 @@ impl Store {
             data_dir.take_journal_files(share),
         );
         let max_open_files =
-            config.max_open_files.unwrap_or(runtime::disk().max_open_files() / 2 / share.count);
+            config.open_files_per_shard(runtime::disk().max_open_files(), share.count);
         let shared = Rc::new(Shared {
             caches: Caches::new(max_open_files, config.tail_cache_bytes).into(),
             data_dir,
@@ -150,9 +153,7 @@ impl Store {
 
     /// Deletes a partition that could not be opened.
     pub async fn remove_unopened(&self, id: PartitionId) {
-        if let Err(error) = self.shared.data_dir.remove(vec![id]).await {
-            self.shared.end(error);
-        }
+        drop(self.shared.insist(async || self.shared.data_dir.remove(id.clone()).await).await);
     }
 
     /// Syncs every log, saves what a restart would otherwise rebuild, and empties the journal.
@@ -209,6 +210,22 @@ impl Shared {
         self.journal.close();
         self.changed.notify();
         self.open_logs().iter().for_each(|log| log.announce());
+    }
+
+    /// Repeats a deletion until no shortage stops it. Any other error ends the store.
+    pub async fn insist(
+        &self,
+        mut attempt: impl AsyncFnMut() -> Result<(), FileError>,
+    ) -> Result<(), StorageError> {
+        while let Err(error) = attempt().await {
+            if !error.is_shortage() {
+                self.end(error.clone().into());
+            }
+            self.ended().map_or(Ok(()), Err)?;
+            tracing::warn!("a deletion is held up: {error}");
+            runtime::sleep(RETRY_DELETION_AFTER).await;
+        }
+        Ok(())
     }
 
     pub fn add_dirty_bytes(&self, size_bytes: u64) {

@@ -21,7 +21,12 @@ use crate::wire::fetch::end_of_epoch;
 pub fn settings(shards: usize, extra: &[(&str, &str)]) -> NodeConfig {
     let mut settings = Settings::default();
     extra.iter().for_each(|(name, value)| settings.set(name, value).unwrap());
-    NodeConfig { shards: Some(shards), journal_bytes: 1 << 20, ..settings.finish() }
+    NodeConfig {
+        shards: Some(shards),
+        journal_bytes: 1 << 20,
+        max_open_files: Some(2),
+        ..settings.finish()
+    }
 }
 
 /// Starts a node that serves until `stop`. The second future tells how it ended, unless it was killed.
@@ -412,5 +417,45 @@ fn partitions_are_never_deleted_for_want_of_metadata() {
         assert!(refusal.contains("has partitions but no metadata"), "{refusal}");
         machine.disk().rename(Path::new("data/mislaid"), Path::new("data/quorum")).unwrap();
         assert_eq!(restart(&machine, 1).await.values(&topic, 0).await, ["precious"]);
+    });
+}
+
+#[test]
+fn a_directory_that_no_topic_claims_is_kept_but_never_adopted() {
+    sim::run(1, async |world| {
+        let machine = world.add_machine();
+        restart(&machine, 1).await;
+        let backup = machine.disk().read(Path::new("data/quorum/log"), 1 << 20).unwrap().unwrap();
+        let mut client = restart(&machine, 1).await;
+        let topic = client.create(2, &[]).await;
+        for partition in [0, 0, 1, 1] {
+            client.call(&topic.produce(1, [(partition, batch(&["old"]))]), 13).await;
+        }
+        machine.kill();
+        // The metadata has never heard of the topic, and one partition has lost its id.
+        machine.disk().replace(Path::new("data/quorum/log"), backup).unwrap();
+        machine
+            .disk()
+            .remove_file(Path::new(&format!("data/{}-1/partition.metadata", &*topic.name)))
+            .unwrap();
+
+        let mut client = restart(&machine, 1).await;
+        let again = Topic {
+            id: client.try_create(new_topic(&topic.name, 2, &[])).await.unwrap().topic_id,
+            ..topic
+        };
+        client
+            .call(&again.produce(-1, [0, 1].map(|partition| (partition, batch(&["new"])))), 13)
+            .await;
+        let mut client = restart(&machine, 1).await;
+        for partition in [0, 1] {
+            assert_eq!(client.values(&again, partition).await, ["new"]);
+            assert!(
+                machine
+                    .disk()
+                    .list(Path::new(&format!("data/{}-{partition}.1.stray", &*again.name)))
+                    .is_ok()
+            );
+        }
     });
 }

@@ -16,6 +16,9 @@ use crate::protocol::{ErrorCode, Failure};
 use crate::storage::{Id, TopicId, TopicName};
 use crate::zab::NodeId;
 
+/// For a name and its value together.
+const MAX_SETTING_BYTES: usize = 128;
+
 pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> CreateTopicsResponse {
     let (shard, config) = (request.shard(), &request.shard().config);
     let repeats = repeated(asked.topics.iter().map(|topic| topic.name.clone()));
@@ -61,6 +64,10 @@ fn parse(
 ) -> Result<NewTopic, Failure> {
     let name = TopicName::new(&topic.name)?;
     let setting = |name: &str, value: Option<&str>| match value {
+        Some(value) if name.len() + value.len() > MAX_SETTING_BYTES => Err(Failure::new(
+            ErrorCode::InvalidConfig,
+            format!("a setting may have {MAX_SETTING_BYTES} bytes"),
+        )),
         Some(value) => Ok((name.to_owned(), value.trim().to_owned())),
         None => Err(Failure::new(ErrorCode::InvalidConfig, format!("{name:?} has no value"))),
     };

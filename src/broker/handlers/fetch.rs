@@ -8,6 +8,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::future::{Either, select};
 
+use rustc_hash::FxHashSet;
+
 use super::sift;
 use crate::broker::Shard;
 use crate::broker::request::{Fault, Request};
@@ -22,6 +24,9 @@ use crate::storage::Slice;
 
 /// A client that has gone cannot always be noticed, so no poll is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// What a look at one partition counts as; see [`Shard::pace`].
+const READ_WORK_BYTES: usize = 4 << 10;
 
 type Answer = Result<Fetched<Slice>, ErrorCode>;
 
@@ -52,8 +57,8 @@ pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
         if is_enough(&fetch, &answers) || runtime::now() >= deadline {
             break answers;
         }
-        let (moved, finishing) = (pin!(moved.notified()), pin!(request.connection.finishing()));
-        if !matches!(timeout_at(deadline, select(moved, finishing)).await, Some(Either::Left(_))) {
+        let (moved, hurried) = (pin!(moved.notified()), pin!(request.connection.hurried()));
+        if !matches!(timeout_at(deadline, select(moved, hurried)).await, Some(Either::Left(_))) {
             break answers;
         }
     };
@@ -82,8 +87,11 @@ async fn read_all<'a>(
     routes: impl Iterator<Item = Result<&'a Route, ErrorCode>>,
     moved: &Arc<Signal>,
 ) -> Vec<Answer> {
+    let mut seen = FxHashSet::default();
     let address = |(route, wanted): (Result<&Route, _>, &Wanted)| {
-        route?.owner(wanted.index).map(|(owner, partition)| (owner, (partition, *wanted)))
+        let (owner, partition) = route?.owner(wanted.index)?;
+        let is_first = fetch.partitions.len() == 1 || seen.insert(partition);
+        if is_first { Ok((owner, (partition, *wanted))) } else { Err(ErrorCode::InvalidRequest) }
     };
     let read = |reads, room: Room| {
         let moved = moved.clone();
@@ -149,6 +157,7 @@ async fn read_owned(
     let mut answers = Vec::with_capacity(reads.len());
     for (key, wanted) in reads {
         answers.push(read(&owner, key, wanted, &mut room, &moved).await);
+        owner.pace(READ_WORK_BYTES).await;
     }
     answers
 }

@@ -1,5 +1,7 @@
 //! InitProducerId, for idempotent producers. Each call gives a new id, as in Kafka.
 
+use std::rc::Rc;
+
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
 use crate::broker::Shard;
@@ -27,7 +29,7 @@ pub async fn handle(request: &Request, asked: InitProducerIdRequest) -> InitProd
 }
 
 /// A block of ids is committed before any of it is given out, so no restart gives one twice.
-async fn next_id(shard: &Shard) -> Result<u64, ErrorCode> {
+async fn next_id(shard: &Rc<Shard>) -> Result<u64, ErrorCode> {
     let mut ids = shard.producer_ids.lock().await;
     if ids.is_empty()
         && let Some(Ok(Outcome::ProducerIds(block))) =

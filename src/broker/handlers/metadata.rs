@@ -1,6 +1,7 @@
 //! Metadata: the brokers, and who leads each partition. Asking for a topic may create it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -70,7 +71,7 @@ fn distinct(topics: Vec<MetadataRequestTopic>) -> Vec<TopicRef> {
 }
 
 /// Unlike Kafka, this waits, so that the very first answer shows a topic that takes records.
-async fn create_missing(shard: &Shard, wanted: &[TopicRef]) -> BTreeMap<TopicName, ErrorCode> {
+async fn create_missing(shard: &Rc<Shard>, wanted: &[TopicRef]) -> BTreeMap<TopicName, ErrorCode> {
     let (image, config) = (shard.image(), &shard.config);
     let missing = wanted.iter().filter_map(|topic| match topic {
         TopicRef::Name(name) if image.topic_named(name).is_none() => TopicName::new(name).ok(),

@@ -14,25 +14,30 @@ use crate::protocol::produce::{self, FIRST_WITH_ZSTD, Stored};
 use crate::protocol::{ErrorCode, Failure, Topics};
 use crate::record::{Batch, BatchError, Checker, Codec, Header, Rules, Timestamp};
 use crate::replication::{Acks, Partition};
-use crate::runtime::{self, unblock, yield_now};
+use crate::runtime::{self, unblock};
 use crate::storage::Appended;
 
 /// A batch that expands to more than this, or is to be compressed and has more than a sixteenth of
 /// it, is checked on the pool.
 const INLINE_BYTES: usize = 256 << 10;
 
-/// About how much is checked before other connections get their turn. A compressed byte counts as
-/// [`COMPRESSED_WEIGHT`].
-const SLICE_BYTES: usize = 4 << 20;
-const COMPRESSED_WEIGHT: usize = 64;
+/// What the check of a batch counts as, for each batch and for each byte of its records; see
+/// [`Shard::pace`].
+const PLAIN_WORK: (usize, usize) = (256, 1);
+const DECOMPRESSION_WORK: (usize, usize) = (32 << 10, 16);
+const COMPRESSION_WORK: (usize, usize) = (512 << 10, 128);
+
+/// The memory that a partition's outcome may take until it is answered.
+const OUTCOME_BYTES: usize = 256;
 
 type Append = (PartitionKey, Batch);
 
 /// Returns once every good batch is on its way to its owner, behind those of earlier requests.
-pub async fn start(request: Request, mut body: BytesMut) -> Result<Answer, Fault> {
+pub async fn start(mut request: Request, mut body: BytesMut) -> Result<Answer, Fault> {
     let decoded = produce::Request::decode(&mut body, request.version())
         .map_err(|error| request.malformed(error))?;
     let produce::Request { acks, topics, partitions } = decoded;
+    request.charge.add(partitions.len() * OUTCOME_BYTES);
     let indexes: smallvec::SmallVec<[i32; 4]> =
         partitions.iter().map(|&(index, _)| index).collect();
     let (acks, checked) = match parse_acks(acks) {
@@ -78,22 +83,15 @@ async fn check_all(
 ) -> Vec<Result<(ShardId, Append), Failure>> {
     let (mut checked, mut partitions) =
         (Vec::with_capacity(partitions.len()), partitions.into_iter());
-    let (now, mut work_bytes) = (Timestamp(runtime::unix_millis()), 0);
+    let (shard, now) = (request.shard(), Timestamp(runtime::unix_millis()));
     for (key, count) in topics.iter() {
-        let topic =
-            request.shard().topics.borrow().find(key).map(|route| (route.config.rules(now), route));
+        let topic = shard.topics.borrow().find(key).map(|route| (route.config.rules(now), route));
         for (index, bytes) in partitions.by_ref().take(count) {
-            let is_compressed =
-                Header::parse(&bytes).is_ok_and(|header| header.codec() != Codec::None);
-            work_bytes += bytes.len() * if is_compressed { COMPRESSED_WEIGHT } else { 1 };
             checked.push(match &topic {
                 Ok((rules, route)) => check(request, route, index, bytes, rules).await,
                 Err(code) => Err((*code).into()),
             });
-            if work_bytes >= SLICE_BYTES {
-                work_bytes = 0;
-                yield_now().await;
-            }
+            shard.pace(PLAIN_WORK.0).await;
         }
     }
     checked
@@ -103,32 +101,53 @@ async fn check(
     request: &Request,
     route: &Route,
     index: i32,
-    mut bytes: BytesMut,
+    bytes: BytesMut,
     rules: &Rules,
 ) -> Result<(ShardId, Append), Failure> {
     let (owner, partition) = route.owner(index)?;
     let header = Header::parse(&bytes)?;
-    if header.codec() == Codec::Zstd && request.version() < FIRST_WITH_ZSTD {
+    let codec = header.codec();
+    if codec == Codec::Zstd && request.version() < FIRST_WITH_ZSTD {
         return Err(ErrorCode::UnsupportedCompressionType.into());
     }
     if header.is_transactional() {
         return Err(Failure::new(ErrorCode::InvalidTxnState, "this release has no transactions"));
     }
-    let is_recompressed = rules.recompression(header.codec()).is_some();
-    let inline_bytes = if is_recompressed { INLINE_BYTES / 16 } else { INLINE_BYTES };
-    if !is_recompressed || bytes.len() <= inline_bytes {
+    Ok((owner, (partition, check_records(request.shard(), bytes, codec, rules).await?)))
+}
+
+/// On the shard if that is brief, and else on the pool.
+async fn check_records(
+    shard: &Shard,
+    mut bytes: BytesMut,
+    codec: Codec,
+    rules: &Rules,
+) -> Result<Batch, BatchError> {
+    let is_recompressed = rules.recompression(codec).is_some();
+    let (inline_bytes, (batch_work, byte_work)) = match codec {
+        _ if is_recompressed => (INLINE_BYTES / 16, COMPRESSION_WORK),
+        Codec::None => (usize::MAX, PLAIN_WORK),
+        _ => (INLINE_BYTES, DECOMPRESSION_WORK),
+    };
+    if bytes.len() <= inline_bytes {
         let brief = Rules {
             max_expanded_bytes: rules.max_expanded_bytes.min(inline_bytes),
             ..rules.clone()
         };
-        match request.shard().checker.borrow_mut().check(&mut bytes, &brief) {
-            Err(BatchError::ExpandsTooFar { .. }) => {}
-            outcome => return Ok((owner, (partition, outcome?))),
+        let sent_bytes = bytes.len();
+        let outcome = shard.checker.borrow_mut().check(&mut bytes, &brief);
+        let expanded_bytes = shard.checker.borrow().expanded_bytes();
+        shard.pace(batch_work + byte_work * sent_bytes.max(expanded_bytes)).await;
+        if !matches!(outcome, Err(BatchError::ExpandsTooFar { .. })) {
+            return outcome;
         }
     }
     let rules = rules.clone();
-    let batch = Box::pin(unblock(move |_| Checker::default().check(&mut bytes, &rules))).await?;
-    Ok((owner, (partition, batch)))
+    Box::pin(async {
+        let _alone = shard.slow_check.lock().await;
+        unblock(move |_| Checker::default().check(&mut bytes, &rules)).await
+    })
+    .await
 }
 
 /// On the owner: appends now, and waits later.

@@ -72,8 +72,14 @@ struct Machine {
 impl Machine {
     fn new(choice: DriverChoice) -> io::Result<Self> {
         let paid_for = std::thread::available_parallelism()?.get();
-        let allowed = core_affinity::get_core_ids().unwrap_or_default();
-        let cpus: Vec<_> = allowed.iter().map(|core| core.id).take(paid_for).collect();
+        let mut cpus: Vec<_> =
+            core_affinity::get_core_ids().iter().flatten().map(|core| core.id).collect();
+        if cpus.len() > paid_for {
+            // Containers with a quota on one host must not all choose its first CPUs.
+            let first = fastrand::usize(..cpus.len());
+            cpus.rotate_left(first);
+            cpus.truncate(paid_for);
+        }
         // Started here because threads inherit their parent's affinity, and this one is unpinned.
         let pool = Pool::start("pool", (2 * cpus.len() + 6).min(64))?;
         Ok(Self { choice, fell_back: false.into(), started: std::time::Instant::now(), cpus, pool })

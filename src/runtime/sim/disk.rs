@@ -103,7 +103,7 @@ impl FileSystem for Process {
     }
 
     fn max_open_files(&self) -> usize {
-        64
+        1024
     }
 }
 

@@ -36,9 +36,11 @@ impl JournalFile {
         let path = directory.join(format!("{:016x}.{EXTENSION}", runtime::random() as u64));
         let (temporary, nonce) = (path.with_added_extension("tmp"), Nonce::random());
         let filled = fill(temporary.clone(), size_bytes, nonce).await;
-        let file = unblock(move |disk| match filled {
-            Ok(()) => publish(disk, &temporary, &path),
-            Err(error) => disk.remove_file(&temporary).and(Err(error)),
+        let file = unblock(move |disk| {
+            let published = filled.and_then(|()| publish(disk, &temporary, &path));
+            published.or_else(|error| {
+                disk.remove_file(&temporary).and(disk.remove_file(&path)).and(Err(error))
+            })
         });
         Ok(Self::empty(file.await?, size_bytes, nonce))
     }

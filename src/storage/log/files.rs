@@ -2,17 +2,14 @@
 
 use std::ops::Deref;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::Log;
 use crate::record::Offset;
-use crate::runtime::{self, File, FileError, Open, SemaphorePermit, unblock};
+use crate::runtime::{Disk, File, FileError, Open, SemaphorePermit, unblock};
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
-use crate::storage::layout::{LOG, Unsynced};
+use crate::storage::layout::{LOG, PartitionDir, Unsynced};
 use crate::storage::recovery::Recovered;
-
-const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
 
 /// How much of the directory exists, and how much of it would survive a power cut.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,25 +73,33 @@ impl Log {
         if self.state.borrow().on_disk != OnDisk::Nothing {
             let count = self.state.borrow().contents.segments.len();
             self.retire_from_journal(count).await?;
-            while let Err(error) = self.judge(self.remove_directory(count).await) {
-                self.store.ended().map_or(Ok(()), Err)?;
-                tracing::warn!("deleting {} is held up: {error}", self.id);
-                runtime::sleep(RETRY_DELETION_AFTER).await;
-            }
+            let id = self.id.clone();
+            self.remove_files(self.uncache(count), move |disk, directory| {
+                directory.remove(disk, &id)
+            })
+            .await?;
         }
         self.store.logs.borrow_mut().remove(&self.key);
         Ok(())
     }
 
-    async fn remove_directory(&self, segment_count: usize) -> Result<(), FileError> {
-        let (directory, id, files) =
-            (self.directory.clone(), self.id.clone(), self.uncache(segment_count));
-        let _permit = self.store.chores.acquire().await;
-        unblock(move |disk| {
-            drop(files);
-            directory.remove(disk, &id)
-        })
-        .await
+    /// Closes `files` on the pool, since the last close of a deleted file is slow, and runs `remove`.
+    pub(super) async fn remove_files(
+        &self,
+        mut files: Vec<File>,
+        remove: impl Fn(&Disk, &PartitionDir) -> Result<(), FileError> + Clone + Send + 'static,
+    ) -> Result<(), StorageError> {
+        let attempt = async || {
+            let (files, directory, remove) =
+                (std::mem::take(&mut files), self.directory.clone(), remove.clone());
+            let _permit = self.store.chores.acquire().await;
+            let removal = unblock(move |disk| {
+                drop(files);
+                remove(disk, &directory)
+            });
+            removal.await
+        };
+        self.store.insist(attempt).await
     }
 
     /// Waits until no replay can bring back bytes of the oldest `count` segments.
@@ -114,8 +119,7 @@ impl Log {
         }
     }
 
-    /// Takes the oldest `count` segments out of the caches. Close their files on the pool: the
-    /// last close of a deleted file frees its blocks, which is slow.
+    /// Takes the oldest `count` segments out of the caches.
     pub(super) fn uncache(&self, count: usize) -> Vec<File> {
         let (state, mut caches) = (self.state.borrow(), self.store.caches.borrow_mut());
         let keys = state.contents.segments.range(..count).map(|segment| (self.key, segment.base));
@@ -128,6 +132,12 @@ impl Log {
 
     pub(super) async fn file(&self, base: Offset) -> Result<Borrowed<'_>, FileError> {
         self.open(base, Open::Existing).await
+    }
+
+    /// If the log was deleted meanwhile, the file at that path may be a later topic's.
+    pub(super) async fn file_to_read(&self, base: Offset) -> Result<File, StorageError> {
+        let file = self.file(base).await?.clone();
+        self.ensure_open().map(|()| file)
     }
 
     /// Makes the segment's file, and the directory, if `start` is their beginning.

@@ -202,7 +202,10 @@ impl Log {
 
     /// Repeats `attempt` for as long as the machine is short of space or descriptors, refusing
     /// appends meanwhile. Any other error ends the store. Returns whether it succeeded.
-    async fn persevere(&self, mut attempt: impl AsyncFnMut() -> Result<(), FileError>) -> bool {
+    async fn persevere(
+        self: &Rc<Self>,
+        mut attempt: impl AsyncFnMut() -> Result<(), FileError>,
+    ) -> bool {
         let mut was_short = false;
         let succeeded = loop {
             if self.ended().is_some() {
@@ -215,6 +218,8 @@ impl Log {
                     if !std::mem::replace(&mut was_short, true) {
                         tracing::error!("{} refuses appends until it can go on: {error}", self.id);
                         self.state.borrow_mut().shortages.push(error);
+                        // What is written must not wait for this: retention goes by it.
+                        self.make_durable_if_owed(None);
                         self.announce();
                     }
                     runtime::sleep(RETRY_AFTER_SHORTAGE).await;

@@ -132,7 +132,7 @@ impl Log {
         let _permit = self.store.reads.acquire().await;
         let (base, segment_end, segment_bytes) =
             self.with_segment(from, |segment| (segment.base, segment.end, segment.size_bytes))?;
-        let file = self.file(base).await?.clone();
+        let file = self.file_to_read(base).await?;
         let first = self.locate(&file, from).await?;
         let (limit, limit_offset) = if limits.below < segment_end {
             self.start_of(&file, base, limits.below).await?
@@ -151,9 +151,15 @@ impl Log {
         let wanted = up_to(limits.max_bytes);
         let (piece, end) = if !self.with_segment(base, |segment| segment.is_checked(&wanted))? {
             let range = up_to(limits.max_bytes.min(CHECK_BYTES));
-            whole_batches(self.read_and_check(&file, range, first.base_offset).await?, from)
+            let read_bytes = range.end - start;
+            whole_batches(
+                self.read_and_check(&file, range, first.base_offset).await?,
+                read_bytes,
+                from,
+            )
         } else if wanted.end - start < SPLICE_BYTES as u64 {
-            whole_batches(file.read(start, (wanted.end - start) as usize).await?, from)
+            let read_bytes = wanted.end - start;
+            whole_batches(file.read(start, read_bytes as usize).await?, read_bytes, from)
         } else {
             let (position, end) = if wanted.end == limit {
                 (limit, limit_offset)
@@ -228,10 +234,16 @@ impl Log {
 }
 
 /// The whole batches at the start of `bytes`, and the offset at which they end.
-fn whole_batches(bytes: Bytes, from: Offset) -> (Piece, Offset) {
+fn whole_batches(bytes: Bytes, read_bytes: u64, from: Offset) -> (Piece, Offset) {
     let batches = Batches::new(&bytes).map_while(Result::ok);
     let (length, end) = batches.fold((0, from), |(length, _), (header, batch)| {
         (length + batch.len(), header.end_offset())
     });
-    (Piece::Memory(bytes.slice(..length)), end.max(from))
+    // Readers account for what they are given, so it must not keep much more than that alive.
+    let kept = if (length as u64) < read_bytes / 2 {
+        Bytes::copy_from_slice(&bytes[..length])
+    } else {
+        bytes.slice(..length)
+    };
+    (Piece::Memory(kept), end.max(from))
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Log, State, wall_clock};
 use crate::record::Timestamp;
-use crate::runtime::unblock;
+
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
 
@@ -79,12 +79,9 @@ impl Log {
         };
         self.announce();
 
-        let _permit = self.store.chores.acquire().await;
-        let directory = self.directory.clone();
-        let removal = unblock(move |disk| {
-            drop(files);
-            directory.remove_segments(disk, bases)
-        });
-        self.judge(removal.await)
+        self.remove_files(files, move |disk, directory| {
+            directory.remove_segments(disk, bases.clone())
+        })
+        .await
     }
 }

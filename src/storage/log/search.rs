@@ -78,7 +78,7 @@ impl Log {
         base: Offset,
         time: Timestamp,
     ) -> Result<Option<Found>, StorageError> {
-        let file = self.file(base).await?.clone();
+        let file = self.file_to_read(base).await?;
         let landmark = self.with_index(base, |index| index.before_time(time)).await?;
         let Some(batch) =
             self.walk(&file, base, landmark, |header, _| header.max_timestamp() >= time).await?
@@ -130,11 +130,15 @@ impl Log {
         let read_window = |position: u64| {
             file.read(position, WINDOW_BYTES.min(end.saturating_sub(position)) as usize)
         };
-        let (mut position, mut window) = (0, Bytes::new());
+        // The checksum does not cover a batch's base offset, so each must follow from the last.
+        let (mut position, mut window, mut expected) = (0, Bytes::new(), base);
         while let Some(claimed) = landmark {
             let there = read_window(claimed.position).await?;
-            if Header::parse(&there).is_ok_and(|header| header.last_offset() == claimed.last_offset)
+            if let Some(header) = Header::parse(&there)
+                .ok()
+                .filter(|header| header.last_offset() == claimed.last_offset)
             {
+                expected = header.base_offset();
                 (position, window) = (claimed.position, there);
                 break;
             }
@@ -153,6 +157,13 @@ impl Log {
                     file.path(),
                     position,
                     "the file ends inside a batch",
+                ));
+            }
+            if std::mem::replace(&mut expected, header.end_offset()) != header.base_offset() {
+                return Err(StorageError::damaged(
+                    file.path(),
+                    position,
+                    "a batch does not follow the one before",
                 ));
             }
             if is_wanted(header, &bytes) {

@@ -277,3 +277,43 @@ fn a_full_disk_refuses_appends_serves_reads_and_recovers_by_itself() {
         assert!(matches!(survivors.await, Ok((30, None))));
     });
 }
+
+#[test]
+fn a_batch_whose_base_offset_has_slipped_is_never_served() {
+    sim::run(1, async |world| {
+        let machine = world.add_machine();
+        let life = async |store: &Store, log: Rc<Log>| {
+            let mut builder = BatchBuilder::default();
+            (0..10).for_each(|_| _ = builder.push(Timestamp(1), None, None, &[]));
+            (0..20).for_each(|_| _ = log.append(builder.build()).unwrap());
+            store.close().await.unwrap();
+            builder.build().as_bytes().len() as u64
+        };
+        let batch_bytes = with_orders(&machine, small_segments(), life).await.unwrap();
+        // The fourth batch now claims 26 to 35, where it holds 30 to 39.
+        flip_bit(&machine, &segment(0, "log"), 3 * batch_bytes + 7);
+        let read =
+            with_orders(&machine, small_segments(), async |_, log| log.read(Offset(30), 1).await);
+        assert!(matches!(read.await.unwrap(), Err(StorageError::Damaged { .. })));
+    });
+}
+
+#[test]
+fn retention_frees_a_segment_while_a_write_to_the_next_is_stuck() {
+    sim::run(1, async |world| {
+        let machine = world.add_machine();
+        let faulty = machine.clone();
+        let config = TopicConfig { retention_bytes: Some(0), ..small_segments() };
+        let life = async move |_: &Store, log: Rc<Log>| {
+            append_numbers(&log, 0..20);
+            log.flush().await.unwrap();
+            faulty.set_disk_full(true);
+            append_numbers(&log, 20..21);
+            assert!(log.sync().await.is_err());
+            sleep(Duration::from_secs(1)).await;
+            log.apply_retention().await.unwrap();
+            assert!(log.durable_offset() == Offset(20) && log.start_offset() >= Offset(10));
+        };
+        with_orders(&machine, config, life).await.unwrap();
+    });
+}

@@ -214,6 +214,7 @@ fn a_topic_that_cannot_be_created_gets_kafkas_code() {
             (new_topic(&name, 1, &[]).with_replication_factor(2), Some(InvalidReplicationFactor)),
             (new_topic(&name, 1, &[("retention", "1")]), Some(InvalidConfig)),
             (new_topic(&name, 1, &[("retention.ms", "-2")]), Some(InvalidConfig)),
+            (new_topic(&name, 1, &[(&"x".repeat(20_000), "1")]), Some(InvalidConfig)),
             (new_topic(&name, 1, &[]).with_assignments(on(0, 1)), Some(InvalidRequest)),
             (new_topic(&name, -1, &[]).with_assignments(on(1, 1)), Some(InvalidReplicaAssignment)),
             (new_topic(&name, -1, &[]).with_assignments(on(0, 9)), Some(InvalidReplicaAssignment)),

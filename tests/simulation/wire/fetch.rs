@@ -12,7 +12,7 @@ use ringwater::record::{BatchBuilder, Codec, Timestamp};
 use ringwater::runtime::{now, sleep};
 
 use super::client::*;
-use super::{like_kafka, with_settings};
+use super::{like_kafka, unlike_kafka, with_settings};
 
 const BRIEFLY: Duration = Duration::from_millis(200);
 
@@ -271,5 +271,17 @@ fn the_current_epoch_ends_where_the_log_does() {
         ahead.topics[0].partitions[0].last_fetched_epoch = 0;
         let diverging = client.fetch(&ahead).await.remove(0).diverging_epoch;
         assert_eq!((diverging.epoch, diverging.end_offset), (0, 3));
+    });
+}
+
+#[test]
+fn a_partition_is_read_once_however_often_a_fetch_names_it() {
+    unlike_kafka(async |mut client| {
+        let topic = three_by_three(&mut client).await;
+        let fetched = client.fetch(&topic.fetch(&[(0, 0), (1, 0), (0, 1)])).await;
+        assert_eq!(
+            fetched.iter().map(|fetched| error(fetched.error_code)).collect::<Vec<_>>(),
+            [None, None, Some(InvalidRequest)]
+        );
     });
 }

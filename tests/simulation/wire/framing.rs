@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
-use ringwater::runtime::{now, sleep};
+use ringwater::runtime::{Instant, now, sleep};
 
 use super::client::*;
 use super::{like_kafka, with_settings};
@@ -179,5 +180,63 @@ fn frames_that_stall_are_closed_for_the_memory_that_others_need() {
         assert!(now() - start < Duration::from_millis(100), "small frames have their own budget");
         assert_eq!(client.produce(&topic, 0, large()).await.error_code, 0);
         assert!(stalled[2].is_hung_up_on().await);
+    });
+}
+
+#[test]
+fn long_polls_give_up_the_memory_that_others_need() {
+    with_settings(&[("queued.max.request.bytes", "1048576")], async |mut client| {
+        let topic = client.create(2, &[]).await;
+        let poll = frame(&topic.fetch(&[(1, 0)]).with_max_wait_ms(600_000), 18, 0);
+        let mut pollers = Vec::new();
+        for _ in 0..12 {
+            let poller = Client::connect(client.address).await;
+            poller.send(with_length(&[&poll[4..], &[0; 900_000]].concat())).await;
+            pollers.push(poller);
+        }
+        assert_eq!(client.produce(&topic, 0, batch(&[&"x".repeat(900_000)])).await.error_code, 0);
+        assert!(now() - Instant::default() < Duration::from_secs(10));
+    });
+}
+
+#[test]
+fn readers_that_never_read_are_closed_for_the_memory_that_others_need() {
+    with_settings(&[("queued.max.request.bytes", "1048576")], async |mut client| {
+        let topic = client.create(10, &[]).await;
+        client
+            .call(
+                &topic.produce(-1, (0..10).map(|index| (index, batch(&[&"x".repeat(90_000)])))),
+                13,
+            )
+            .await;
+        let everything = topic.fetch(&Vec::from_iter((0..10).map(|index| (index, 0))));
+        let mut readers = Vec::new();
+        for _ in 0..12 {
+            let reader = Client::connect(client.address).await;
+            reader.send(frame(&everything, 18, 0)).await;
+            readers.push(reader);
+            sleep(Duration::from_millis(10)).await;
+        }
+        assert!(client.fetch(&everything).await.iter().all(|fetched| records(fetched).len() == 1));
+        sleep(Duration::from_secs(2)).await;
+        assert!(readers[0].receive::<FetchRequest>(18).await.is_none());
+    });
+}
+
+#[test]
+fn a_client_past_the_connection_limit_waits_for_another_to_leave() {
+    with_settings(&[("max.connections", "1")], async |mut first| {
+        first.call(&hello(), 4).await;
+        let mut second = Client::connect(first.address).await;
+        let start = now();
+        let leaving = async {
+            sleep(Duration::from_secs(5)).await;
+            drop(first);
+        };
+        let answered = async {
+            second.call(&hello(), 4).await;
+            now()
+        };
+        assert!(join(answered, leaving).await.0 - start >= Duration::from_secs(5));
     });
 }
