@@ -31,6 +31,7 @@ pub(super) trait Handle: Any + Send + Sync {
     fn read_at(&self, position: u64, buffer: &mut BytesMut, length: usize) -> io::Result<usize>;
     fn write_at(&self, position: u64, chunks: &[Bytes], durably: bool) -> io::Result<usize>;
     fn sync(&self) -> io::Result<()>;
+    fn drop_clean_pages(&self);
     fn allocate(&self, position: u64, length: u64) -> io::Result<()>;
     fn start_writeback(&self, position: u64, length: u32) -> io::Result<()>;
     fn size_bytes(&self) -> io::Result<u64>;
@@ -114,7 +115,7 @@ impl File {
     /// Makes durable every write that had completed when this was called.
     pub async fn sync(&self) -> Result<(), FileError> {
         let (_, result) = Op::Sync { file: self.clone() }.submit().await;
-        self.explain(FileError::SYNC, result.map(drop))
+        self.synced(result.map(drop))
     }
 
     /// Sets disk space aside without changing the file's size.
@@ -158,7 +159,7 @@ impl File {
     }
 
     pub fn blocking_sync(&self) -> Result<(), FileError> {
-        self.explain(FileError::SYNC, self.handle().sync())
+        self.synced(self.handle().sync())
     }
 
     pub fn blocking_allocate(&self, position: u64, length: u64) -> Result<(), FileError> {
@@ -189,6 +190,12 @@ impl File {
             Ok(0) => self.explain(action, Err(io::ErrorKind::UnexpectedEof.into())),
             result => self.explain(action, result),
         }
+    }
+
+    /// After a failed sync, Linux counts pages that it could not write as clean. The next process
+    /// must not read those, and take them for what the disk holds.
+    fn synced(&self, result: io::Result<()>) -> Result<(), FileError> {
+        self.explain(FileError::SYNC, result.inspect_err(|_| self.handle().drop_clean_pages()))
     }
 
     fn explain<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T, FileError> {

@@ -3,8 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::broker::{Broker, serve};
-use crate::kafka::create_topic;
+use crate::broker::{Broker, ringwater, serve};
 
 /// It must exit with a failure, and one line that has each of `expected`.
 fn assert_refuses(mut command: Command, expected: &[&str]) {
@@ -51,7 +50,9 @@ fn without_io_uring_it_runs_on_epoll_and_says_why_unless_forced() {
         let broker = Broker::start(without_rings(serve(data.path(), &[]), errno));
         assert!(broker.greeting.contains("driver=epoll"), "{}", broker.greeting);
         assert_eq!(broker.greeting.matches(reason).count(), 1, "{}", broker.greeting);
-        create_topic(broker.address(), &format!("served-{errno}"), 1, &[]);
+        let mut bench = ringwater();
+        bench.args(["bench", "end-to-end", "--records", "20", "-b", broker.address()]);
+        assert!(without_rings(bench, errno).output().unwrap().status.success());
         assert_refuses(
             without_rings(serve(data.path(), &["--set", "io.driver=io_uring"]), errno),
             &[reason, "io.driver=auto"],

@@ -94,6 +94,11 @@ impl Handle for fs::File {
         self.sync_data()
     }
 
+    fn drop_clean_pages(&self) {
+        // The disk is failing already, and nothing else is left to try.
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
     fn allocate(&self, position: u64, length: u64) -> io::Result<()> {
         Ok(rustix::fs::fallocate(self, FallocateFlags::KEEP_SIZE, position, length)?)
     }

@@ -163,6 +163,12 @@ impl Handle for SimFile {
         self.sync_changes_before(u64::MAX)
     }
 
+    fn drop_clean_pages(&self) {
+        if let Ok(mut volume) = self.process.volume() {
+            volume.inode(self.id).drop_clean_pages();
+        }
+    }
+
     fn allocate(&self, position: u64, length: u64) -> io::Result<()> {
         let mut volume = self.process.volume()?;
         volume.ensure_space()?;

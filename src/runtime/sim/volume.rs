@@ -138,6 +138,13 @@ impl Volume {
     }
 }
 
+impl Inode {
+    pub fn drop_clean_pages(&mut self) {
+        self.current = self.durable.clone();
+        self.unsynced.iter().for_each(|(_, change)| self.current.apply(change));
+    }
+}
+
 impl Contents {
     fn apply(&mut self, change: &Change) {
         match change {

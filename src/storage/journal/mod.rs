@@ -21,7 +21,6 @@ pub use self::file::JournalFile;
 pub use self::replay::replay;
 use super::Log;
 use super::contents::Mark;
-
 use crate::metrics::Latencies;
 use crate::runtime::{self, BLOCK_BYTES, Chunks, FileError, Notify, unblock};
 

@@ -20,7 +20,7 @@ use crate::storage::layout::{LOG, PartitionDir, Unsynced};
 use crate::storage::{PartitionId, StorageError, TopicId};
 
 /// Each holds one file in memory.
-const FILES_AT_ONCE: usize = 4;
+const FILES_AT_ONCE: usize = 8;
 
 /// No setting allows a larger file.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -96,13 +96,7 @@ async fn replay_file(
                     .push(entry);
             }
         }
-        let mut restored = Restored::new();
-        for ((partition, base), entries) in segments {
-            restore(disk, &PartitionDir::new(&data_dir, &partition), &entries)?;
-            let (segments, end) = restored.entry(partition).or_default();
-            segments.insert(base);
-            *end = entries.iter().map(|entry| entry.end.offset).fold(*end, Offset::max);
-        }
+        let restored = restore(disk, &data_dir, segments)?;
         Ok(((JournalFile::empty(file, size_bytes, nonce), was_used), restored))
     })
     .await
@@ -121,23 +115,45 @@ fn read(file: &File, size_bytes: usize) -> Result<Frames, StorageError> {
     }
 }
 
-/// Writes the entries of one segment, making its file and directory if a power cut took them.
-fn restore(disk: &Disk, directory: &PartitionDir, entries: &[Entry]) -> Result<(), StorageError> {
-    let Entry { partition, end, .. } = &entries[0];
-    if directory.recovery_point(disk)?.is_some_and(|(found, _)| found != partition.topic_id) {
-        let reason =
-            format!("the journal has records for it under topic id {}", partition.topic_id.0);
-        return Err(StorageError::damaged(&directory.recovery_point_file(), 0, reason));
+/// Writes the entries that are not synced in their segments already.
+fn restore(
+    disk: &Disk,
+    data_dir: &Path,
+    segments: BTreeMap<(PartitionId, Offset), Vec<Entry>>,
+) -> Result<Restored, StorageError> {
+    let mut restored = Restored::new();
+    for ((partition, base), mut entries) in segments {
+        let directory = PartitionDir::new(data_dir, &partition);
+        let synced = prepare(disk, &directory, partition.topic_id)?;
+        entries.retain(|entry| Some(entry.end.offset) > synced);
+        let Some(last) = entries.iter().map(|entry| entry.end.offset).max() else { continue };
+
+        let file = disk.open(&directory.file(base, LOG), Open::Create)?;
+        for run in entries.chunk_by(|before, after| before.end.position == after.position()) {
+            let pieces: Vec<_> = run.iter().map(|entry| &entry.bytes[..]).collect();
+            file.blocking_write(run[0].position(), pieces.concat().into())?;
+        }
+        let (bases, end) = restored.entry(partition).or_default();
+        bases.insert(base);
+        *end = last.max(*end);
     }
-    if directory.stated_topic_id(disk)? != Some(partition.topic_id) {
-        directory.create(disk, partition.topic_id)?;
+    Ok(restored)
+}
+
+/// Returns the recovery point. Without one, a power cut may have taken the directory.
+fn prepare(
+    disk: &Disk,
+    directory: &PartitionDir,
+    topic_id: TopicId,
+) -> Result<Option<Offset>, StorageError> {
+    match directory.recovery_point(disk)? {
+        Some((found, synced)) if found == topic_id => Ok(Some(synced)),
+        Some(_) => {
+            let reason = format!("the journal has records for it under topic id {}", topic_id.0);
+            Err(StorageError::damaged(&directory.recovery_point_file(), 0, reason))
+        }
+        None => Ok(directory.create(disk, topic_id).map(|()| None)?),
     }
-    let file = disk.open(&directory.file(end.segment, LOG), Open::Create)?;
-    for run in entries.chunk_by(|before, after| before.end.position == after.position()) {
-        let pieces: Vec<_> = run.iter().map(|entry| &entry.bytes[..]).collect();
-        file.blocking_write(run[0].position(), pieces.concat().into())?;
-    }
-    Ok(())
 }
 
 fn sync(
@@ -147,12 +163,14 @@ fn sync(
     segments: &BTreeSet<Offset>,
     end: Offset,
 ) -> Result<(), StorageError> {
+    let unsynced = match directory.recovery_point(disk)? {
+        Some((_, synced)) if segments.iter().all(|&base| base < synced) => Unsynced::Nothing,
+        Some(_) => Unsynced::Segments,
+        None => Unsynced::Directory,
+    };
     directory.sync_segments(disk, segments.iter().copied())?;
-    directory.sync_names(disk, Unsynced::Directory)?;
-    if directory.recovery_point(disk)? < Some((topic_id, end)) {
-        directory.set_recovery_point(disk, topic_id, end)?;
-    }
-    Ok(())
+    directory.sync_names(disk, unsynced)?;
+    Ok(directory.set_recovery_point(disk, topic_id, end)?)
 }
 
 fn with_cure(error: StorageError) -> StorageError {

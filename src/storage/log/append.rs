@@ -177,9 +177,7 @@ impl Log {
         let before = std::mem::replace(&mut self.state.borrow_mut().writer.written, write.end);
         assert_eq!(before.offset, write.start.offset, "{} has a gap", self.id);
         if before.segment != write.end.segment {
-            let log = self.clone();
-            // If it fails, the store's next checkpoint tries again.
-            spawn(async move { drop(log.checkpoint().await) }).detach();
+            self.start_checkpoint();
         }
         self.cache_write(&write);
         self.make_durable_if_owed(Some(write));

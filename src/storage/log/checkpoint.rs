@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Log, State};
 use crate::record::Offset;
-use crate::runtime::{Disk, FileError, Open, unblock};
+use crate::runtime::{Disk, FileError, Open, spawn, unblock};
 use crate::storage::StorageError;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::IndexUpdate;
@@ -12,6 +12,9 @@ use crate::storage::layout::{LOG, PartitionDir, SNAPSHOT};
 
 /// Reading less than this again at a restart costs less than saving what is derived from it.
 const WORTH_SAVING_BYTES: u64 = 256 << 10;
+
+/// A log that has been synced anyway saves once it has this much to save, which then costs little.
+const SAVE_AFTER_SYNC_BYTES: u64 = 32 << 20;
 
 /// What the last checkpoint left on the disk.
 pub(super) struct Saved {
@@ -62,6 +65,20 @@ impl Log {
             Ok(())
         } else {
             self.record_recovery_point(end).await
+        }
+    }
+
+    /// If it fails, the store's next checkpoint tries again.
+    pub(super) fn start_checkpoint(self: &Rc<Self>) {
+        let log = self.clone();
+        spawn(async move { drop(log.checkpoint().await) }).detach();
+    }
+
+    pub(super) fn checkpoint_if_cheap(self: &Rc<Self>) {
+        if self.state.borrow().saved.unsaved_bytes >= SAVE_AFTER_SYNC_BYTES
+            && self.chore.try_lock().is_ok()
+        {
+            self.start_checkpoint();
         }
     }
 

@@ -211,7 +211,7 @@ impl Log {
         }
     }
 
-    async fn sync_segments(&self) -> Result<(), FileError> {
+    async fn sync_segments(self: &Rc<Self>) -> Result<(), FileError> {
         let _permit = self.store.syncs.acquire().await;
         let started = runtime::now();
         // A sync covers only the writes that had ended when it began.
@@ -237,6 +237,7 @@ impl Log {
         self.store.latencies.segments.borrow_mut().record(runtime::now() - started);
         self.state.borrow_mut().syncer.synced = end.offset;
         self.made_durable(end);
+        self.checkpoint_if_cheap();
         Ok(())
     }
 }

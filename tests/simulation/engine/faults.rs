@@ -239,8 +239,18 @@ fn a_failed_sync_is_final() {
                 assert!(log.append(numbered(0)).is_err() && store.close().await.is_err());
             };
             with_orders(&machine, TopicConfig::default(), life).await.unwrap();
+
+            // The next process must not build on pages that never reached the disk.
+            let life = async |_: &Store, log: Rc<Log>| {
+                let end = log.end_offset().0;
+                append_numbers(&log, end..end + 1000);
+                log.sync().await.unwrap();
+                end + 1000
+            };
+            let synced = with_orders(&machine, TopicConfig::default(), life).await.unwrap();
             machine.cut_power();
-            assert!(matches!(read_back(&machine, TopicConfig::default()).await, Ok((1.., None))));
+            let (end, error) = read_back(&machine, TopicConfig::default()).await.unwrap();
+            assert!(end == synced && synced > 1000 && error.is_none());
         });
     }
 }
