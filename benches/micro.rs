@@ -16,6 +16,9 @@ use ringwater::storage::{Index, Landmark, Log, Store};
 /// Records and bytes of each, as in the workloads `tiny`, `batched` and `bulk`.
 const SHAPES: [(usize, usize); 3] = [(1, 100), (145, 100), (500, 1000)];
 
+/// Criterion takes a slow set-up for slow rounds, and then asks for too few to warm anything up.
+const MIN_ROUNDS: u64 = 500;
+
 /// Of text that compresses about as well as JSON.
 fn batch((records, size_bytes): (usize, usize), codec: Codec) -> Batch {
     let (mut builder, mut rng) =
@@ -39,10 +42,10 @@ fn on_a_core<R: AsyncFnMut()>(rounds: u64, prepare: impl AsyncFnOnce() -> R + 's
     let timed = async move {
         let mut round = prepare().await;
         let start = Instant::now();
-        for _ in 0..rounds {
+        for _ in 0..rounds.max(MIN_ROUNDS) {
             round().await;
         }
-        start.elapsed()
+        start.elapsed().mul_f64(rounds as f64 / rounds.max(MIN_ROUNDS) as f64)
     };
     runtime::block_on(DriverChoice::IoUring, timed).unwrap()
 }
@@ -139,7 +142,7 @@ fn mailboxes(criterion: &mut Criterion) {
                         "echo".into(),
                         runtime::cpus().pop(),
                         move || async move {
-                            for _ in 0..rounds * count {
+                            for _ in 0..rounds.max(MIN_ROUNDS) * count {
                                 to_us.send(requests.receive().await);
                             }
                         },
