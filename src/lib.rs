@@ -20,10 +20,10 @@ pub mod node;
 
 mod broker;
 
-mod controller;
+pub mod controller;
 
 mod replication;
-mod zab;
+pub mod zab;
 
 pub mod storage;
 

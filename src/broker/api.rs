@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::future::LocalBoxFuture;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::ApiKey::*;
 
 use super::handlers::*;
 use super::request::{Answer, Fault, Request};
 use crate::config::NodeConfig;
 use crate::metrics::{Distribution, Latencies};
+use crate::protocol::Key::{self, Kafka};
 
 /// The least that holds a header.
 const MIN_REQUEST_BYTES: i32 = 10;
@@ -24,7 +25,7 @@ const MEDIUM: usize = 2 << 20;
 const ANY: usize = usize::MAX;
 
 pub struct Api {
-    pub key: ApiKey,
+    pub key: Key,
     pub versions: RangeInclusive<i16>,
     max_bytes: usize,
     pub handler: Handler,
@@ -54,35 +55,32 @@ macro_rules! raw {
     };
 }
 
-const fn api(
-    key: ApiKey,
-    versions: RangeInclusive<i16>,
-    max_bytes: usize,
-    handler: Handler,
-) -> Api {
+const fn api(key: Key, versions: RangeInclusive<i16>, max_bytes: usize, handler: Handler) -> Api {
     Api { key, versions, max_bytes, handler }
 }
 
 #[rustfmt::skip]
 pub const APIS: &[Api] = &[
-    api(ApiKey::Produce,              3..=13, ANY,    raw!(Overlapping, produce::start)),
-    api(ApiKey::Fetch,                4..=18, ANY,    raw!(Exclusive, fetch::handle)),
-    api(ApiKey::ListOffsets,          1..=11, MEDIUM, decoded!(list_offsets::handle)),
-    api(ApiKey::Metadata,             0..=13, MEDIUM, decoded!(metadata::handle)),
-    api(ApiKey::FindCoordinator,      0..=6,  SMALL,  decoded!(find_coordinator::handle)),
-    api(ApiKey::ApiVersions,          0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
-    api(ApiKey::CreateTopics,         2..=7,  MEDIUM, decoded!(create_topics::handle)),
-    api(ApiKey::DeleteTopics,         1..=6,  MEDIUM, decoded!(delete_topics::handle)),
-    api(ApiKey::InitProducerId,       0..=5,  SMALL,  decoded!(init_producer_id::handle)),
-    api(ApiKey::OffsetForLeaderEpoch, 2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
-    api(ApiKey::DescribeCluster,      0..=2,  SMALL,  decoded!(describe_cluster::handle)),
+    api(Kafka(Produce),              3..=13, ANY,    raw!(Overlapping, produce::start)),
+    api(Kafka(Fetch),                4..=18, ANY,    raw!(Exclusive, fetch::handle)),
+    api(Kafka(ListOffsets),          1..=11, MEDIUM, decoded!(list_offsets::handle)),
+    api(Kafka(Metadata),             0..=13, MEDIUM, decoded!(metadata::handle)),
+    api(Kafka(FindCoordinator),      0..=6,  SMALL,  decoded!(find_coordinator::handle)),
+    api(Kafka(ApiVersions),          0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
+    api(Kafka(CreateTopics),         2..=7,  MEDIUM, decoded!(create_topics::handle)),
+    api(Kafka(DeleteTopics),         1..=6,  MEDIUM, decoded!(delete_topics::handle)),
+    api(Kafka(InitProducerId),       0..=5,  SMALL,  decoded!(init_producer_id::handle)),
+    api(Kafka(OffsetForLeaderEpoch), 2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
+    api(Kafka(DescribeQuorum),       0..=2,  SMALL,  decoded!(describe_quorum::handle)),
+    api(Kafka(DescribeCluster),      0..=2,  SMALL,  decoded!(describe_cluster::handle)),
+    api(Key::Quorum,                 0..=0,  SMALL,  decoded!(quorum::handle)),
 ];
 
 impl Api {
     /// As Kafka 4 does, we advertise Produce from 0 and refuse 0 to 2. Without version 0,
     /// librdkafka silently stops compressing.
     pub fn advertised_versions(&self) -> RangeInclusive<i16> {
-        if self.key == ApiKey::Produce { 0..=*self.versions.end() } else { self.versions.clone() }
+        if self.key == Kafka(Produce) { 0..=*self.versions.end() } else { self.versions.clone() }
     }
 }
 
@@ -95,7 +93,7 @@ pub fn check_length(length: i32, config: &NodeConfig) -> Result<usize, Fault> {
 pub fn find(key: i16, version: i16, length: usize) -> Result<&'static Api, Fault> {
     // A client must be able to ask which versions there are, whichever it asks with.
     let serves = |api: &&Api| {
-        api.key as i16 == key && (api.versions.contains(&version) || api.key == ApiKey::ApiVersions)
+        api.key.code() == key && (api.versions.contains(&version) || api.key == Kafka(ApiVersions))
     };
     let api = APIS.iter().find(serves).ok_or(Fault::Unsupported { key, version })?;
     if length <= api.max_bytes {
@@ -107,13 +105,13 @@ pub fn find(key: i16, version: i16, length: usize) -> Result<&'static Api, Fault
 
 /// One shard's request latencies, by API key.
 #[derive(Default)]
-pub struct RequestLatencies(RefCell<BTreeMap<i16, (ApiKey, Latencies)>>);
+pub struct RequestLatencies(RefCell<BTreeMap<i16, (Key, Latencies)>>);
 
 impl RequestLatencies {
     pub fn record(&self, api: &Api, latency: Duration) {
         self.0
             .borrow_mut()
-            .entry(api.key as i16)
+            .entry(api.key.code())
             .or_insert_with(|| (api.key, Latencies::default()))
             .1
             .record(latency);

@@ -66,7 +66,10 @@ impl From<Refusal> for Failure {
             Refusal::UnknownId => ErrorCode::UnknownTopicId,
             Refusal::NoPartitions => ErrorCode::InvalidPartitions,
             Refusal::TooManyPartitions => ErrorCode::PolicyViolation,
-            Refusal::ReplicationFactor(_) => ErrorCode::InvalidReplicationFactor,
+            Refusal::StaleBrokerEpoch => ErrorCode::StaleBrokerEpoch,
+            Refusal::ReplicationFactor(_) | Refusal::Unreplicated | Refusal::NoLiveBroker => {
+                ErrorCode::InvalidReplicationFactor
+            }
             Refusal::Assignment => ErrorCode::InvalidReplicaAssignment,
             Refusal::Config(_) => ErrorCode::InvalidConfig,
         };

@@ -10,12 +10,14 @@ mod errors;
 mod frames;
 mod handlers;
 mod outgoing;
+mod petition;
 mod placement;
 mod post;
 mod request;
 mod shard;
 mod topics;
 
+pub use handlers::quorum::{QuorumRequest, QuorumResponse};
 pub use placement::Placer;
 pub use post::{Inbox, ShardAddress, ShardId, shard_mailbox};
 pub use shard::{Shard, ShardPlan};

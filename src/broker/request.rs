@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use bytes::BytesMut;
 use futures_util::future::LocalBoxFuture;
-use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Shard;
@@ -13,7 +12,7 @@ use super::connection::Connection;
 use super::outgoing::Pieces;
 use crate::config::HostPort;
 use crate::controller::Broker;
-use crate::protocol::{ErrorCode, RequestHeader};
+use crate::protocol::{ErrorCode, Key, RequestHeader};
 
 /// Finishes a request and writes its response. It is first polled when all earlier ones have ended.
 pub type Answer = LocalBoxFuture<'static, Result<(), Fault>>;
@@ -29,11 +28,11 @@ pub enum Fault {
     )]
     Length(i32),
     #[error("a {0:?} request has {1} bytes, and may have {2}")]
-    TooLarge(ApiKey, usize, usize),
+    TooLarge(Key, usize, usize),
     #[error("version {version} of API {key} is not served")]
     Unsupported { key: i16, version: i16 },
     #[error("a {0:?} request is malformed: {1}")]
-    Malformed(ApiKey, String),
+    Malformed(Key, String),
     /// With no response, closing is the only way to tell the producer.
     #[error("a produce with acks=0 failed with {0:?}")]
     Unanswerable(ErrorCode),

@@ -17,13 +17,12 @@ use super::post::Post;
 use super::topics::{Route, Topics};
 use super::{Inbox, ShardAddress, ShardId};
 use crate::config::NodeConfig;
-use crate::controller::{self, Command, Image, Outcome, Refusal};
+use crate::controller::{self, Metadata, Topic};
 use crate::metrics::{ShardReport, Traffic};
 use crate::record::Checker;
-use crate::replication::Partition;
 use crate::runtime::{self, BufferPool, Instant, Mutex, Notify, spawn};
-use crate::storage::{DataDir, Log, PartitionId, Share, StorageError, Store};
-use crate::zab::Zxid;
+use crate::storage::{DataDir, Share, StorageError, Store};
+use crate::zab::{NodeId, Zxid};
 
 /// Trouble that clients run into again and again is logged at most this often.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -49,9 +48,9 @@ pub struct Shard {
     store: Store,
     pub(super) post: Post,
 
-    controller: controller::Handle,
-    image: RefCell<Arc<Image>>,
-    image_changed: Notify,
+    pub(super) controller: controller::Handle,
+    metadata: RefCell<Arc<Metadata>>,
+    metadata_changed: Notify,
     pub(super) topics: RefCell<Topics>,
     /// Committed ids that this shard has yet to give out.
     pub(super) producer_ids: Mutex<Range<u64>>,
@@ -80,8 +79,8 @@ impl ShardPlan {
             ),
             post: Post::new(addresses),
             controller,
-            image: topics.image.into(),
-            image_changed: Notify::default(),
+            metadata: topics.metadata.into(),
+            metadata_changed: Notify::default(),
             topics: RefCell::default(),
             producer_ids: Mutex::new(0..0),
             connections: Connections::default(),
@@ -130,7 +129,7 @@ impl Shard {
             partitions: owned().count(),
             offline_partitions: owned().filter(|partition| partition.get().is_none()).count(),
             queued_request_bytes: self.budget.spent_bytes(),
-            traffic: used.map(|route| (route.topic.name.to_string(), route.traffic())).collect(),
+            traffic: used.map(|route| (route.name.to_string(), route.traffic())).collect(),
             request_latency: self.latencies.distributions(),
             sync_latency: syncs
                 .map(|(target, latencies)| (target.to_owned(), latencies.borrow().distribution()))
@@ -138,29 +137,20 @@ impl Shard {
         }
     }
 
-    pub(super) fn image(&self) -> Arc<Image> {
-        self.image.borrow().clone()
+    pub(super) fn metadata(&self) -> Arc<Metadata> {
+        self.metadata.borrow().clone()
     }
 
     pub(super) fn version(&self) -> Zxid {
-        self.image.borrow().version
+        self.metadata.borrow().version
     }
 
-    /// Has the controller decide, and returns once every shard's metadata shows the outcome.
-    pub(super) async fn petition(
-        self: &Rc<Self>,
-        commands: Vec<Command>,
-    ) -> Vec<Result<Outcome, Refusal>> {
-        if commands.is_empty() {
-            return Vec::new();
-        }
-        let decisions = self.controller.submit(commands).await;
-        self.image_changed.wait_until(|| self.version() >= decisions.version).await;
-        // A shard holds our letter back until it has caught up with us.
-        let everyone =
-            (0..self.post.shard_count()).map(|index| (ShardId::new(index), ())).collect();
-        self.scatter(everyone, |_, nothing| async { nothing }).await;
-        decisions.outcomes
+    pub(super) async fn catch_up(&self, version: Zxid) {
+        self.metadata_changed.wait_until(|| self.version() >= version).await;
+    }
+
+    pub(super) fn node(&self) -> NodeId {
+        NodeId(self.config.node_id)
     }
 
     /// Accounts for some work, and lets the shard take a turn whenever there has been enough.
@@ -179,7 +169,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn apply(self: &Rc<Self>, Update { image, deleted, created }: Update) {
+    pub(super) fn apply(self: &Rc<Self>, Update { metadata, deleted, created, changed }: Update) {
         for (id, token) in deleted {
             let route = self.topics.borrow_mut().remove(id);
             for index in route.owned_by(self.id) {
@@ -194,15 +184,30 @@ impl Shard {
         for placed in &created {
             let route = self.topics.borrow_mut().add(placed);
             for index in route.owned_by(self.id) {
-                let log = self.store.create_log(partition_id(&route, index), route.config.clone());
+                let log = self.store.create_log(route.partition_id(index), route.config.clone());
                 if let Some(name_is_free) = &placed.name_is_free {
                     log.hold_writes_until(name_is_free.clone());
                 }
-                lead(&route, log);
+                route.open(log);
             }
         }
-        self.image.replace(image);
-        self.image_changed.notify();
+        for topic in created.iter().map(|placed| &placed.topic).chain(&changed) {
+            self.take_roles(topic);
+        }
+        self.metadata.replace(metadata);
+        self.metadata_changed.notify();
+    }
+
+    /// Leads those of our partitions that `topic` says we do, and no others.
+    fn take_roles(&self, topic: &Topic) {
+        let route = self.topics.borrow().with_id(topic.id);
+        for (partition, state) in route.local.iter().zip(&topic.partitions) {
+            if let Some(partition) = partition.get() {
+                partition.set_leadership(
+                    (state.leader == Some(self.node())).then_some(state.leader_epoch),
+                );
+            }
+        }
     }
 
     /// It fails only with the whole store, and then the next start finishes it.
@@ -212,7 +217,7 @@ impl Shard {
                 partition.wake_watchers();
                 drop(partition.log().delete().await);
             }
-            None => self.store.remove_unopened(partition_id(route, index)).await,
+            None => self.store.remove_unopened(route.partition_id(index)).await,
         }
     }
 
@@ -220,24 +225,15 @@ impl Shard {
     async fn recover(&self, placed: &Placed) {
         let route = &self.topics.borrow_mut().add(placed);
         join_all(route.owned_by(self.id).map(|index| async move {
-            let id = partition_id(route, index);
+            let id = route.partition_id(index);
             match self.store.recover_log(id.clone(), route.config.clone()).await {
-                Ok(log) => lead(route, log),
+                Ok(log) => route.open(log),
                 Err(error) => tracing::error!(
                     "{id} is offline until it is repaired or its topic deleted: {error}"
                 ),
             }
         }))
         .await;
+        self.take_roles(&placed.topic);
     }
-}
-
-fn partition_id(route: &Route, index: u32) -> PartitionId {
-    PartitionId { topic_id: route.topic.id, topic: route.topic.name.clone(), index }
-}
-
-fn lead(route: &Route, log: Rc<Log>) {
-    let index = log.id().index as usize;
-    route.local[index]
-        .get_or_init(|| Partition::lead(log, route.topic.partitions[index].leader_epoch));
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::ShardId;
-use super::placement::Placed;
+use super::placement::{Owners, Placed};
 use crate::config::TopicConfig;
-use crate::controller::Topic;
+
 use crate::metrics::Traffic;
 use crate::protocol::{ErrorCode, TopicKey};
 use crate::replication::Partition;
-use crate::storage::{Id, TopicId, TopicName};
+use crate::storage::{Id, Log, PartitionId, TopicId, TopicName};
 
 /// A partition, as one shard names it to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,9 +23,10 @@ pub struct PartitionKey {
 }
 
 pub struct Route {
-    pub topic: Arc<Topic>,
+    id: TopicId,
+    pub name: TopicName,
     pub config: Arc<TopicConfig>,
-    owners: Arc<[ShardId]>,
+    owners: Owners,
     /// Set for the partitions that this shard owns, unless they could not be opened.
     pub local: Box<[OnceCell<Rc<Partition>>]>,
     /// What this shard has appended and read.
@@ -36,13 +37,22 @@ impl Route {
     pub fn owner(&self, index: i32) -> Result<(ShardId, PartitionKey), ErrorCode> {
         let index = u32::try_from(index).ok().filter(|&index| (index as usize) < self.owners.len());
         let index = index.ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        Ok((self.owners[index as usize], PartitionKey { topic: self.topic.id, index }))
+        let owner = self.owners[index as usize].ok_or(ErrorCode::NotLeaderOrFollower)?;
+        Ok((owner, PartitionKey { topic: self.id, index }))
+    }
+
+    pub fn partition_id(&self, index: u32) -> PartitionId {
+        PartitionId { topic_id: self.id, topic: self.name.clone(), index }
+    }
+
+    pub fn open(&self, log: Rc<Log>) {
+        self.local[log.id().index as usize].get_or_init(|| Partition::new(log));
     }
 
     pub fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = u32> {
         (0..)
             .zip(self.owners.iter())
-            .filter(move |(_, owner)| **owner == shard)
+            .filter(move |(_, owner)| **owner == Some(shard))
             .map(|(index, _)| index)
     }
 
@@ -67,7 +77,8 @@ impl Topics {
     pub fn add(&mut self, Placed { topic, config, owners, .. }: &Placed) -> Rc<Route> {
         let local = owners.iter().map(|_| OnceCell::new()).collect();
         let route = Rc::new(Route {
-            topic: topic.clone(),
+            id: topic.id,
+            name: topic.name.clone(),
             config: config.clone(),
             owners: owners.clone(),
             local,
@@ -80,8 +91,12 @@ impl Topics {
 
     pub fn remove(&mut self, id: TopicId) -> Rc<Route> {
         let route = self.by_id.remove(&id).expect("every shard is told of every topic");
-        self.by_name.remove(&route.topic.name);
+        self.by_name.remove(&route.name);
         route
+    }
+
+    pub fn with_id(&self, id: TopicId) -> Rc<Route> {
+        self.by_id.get(&id).expect("every shard is told of every topic").clone()
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Rc<Route>> {
@@ -101,12 +116,15 @@ impl Topics {
         }
     }
 
-    /// One of this shard's own partitions. Its topic may have been deleted since the sender looked.
+    /// A partition that this shard leads. Its topic may have been deleted since the sender looked.
     pub fn local(&self, key: PartitionKey) -> Result<(&Route, Rc<Partition>), ErrorCode> {
         let route = self.by_id.get(&key.topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        Ok((
-            route,
-            route.local[key.index as usize].get().cloned().ok_or(ErrorCode::KafkaStorageError)?,
-        ))
+        let partition =
+            route.local[key.index as usize].get().ok_or(ErrorCode::KafkaStorageError)?;
+        if partition.is_leader() {
+            Ok((route, partition.clone()))
+        } else {
+            Err(ErrorCode::NotLeaderOrFollower)
+        }
     }
 }

@@ -10,8 +10,8 @@ use clap::builder::RangedU64ValueParser;
 use clap::value_parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::target::Target;
 use crate::bench::{self, Acks, Limits, Plan, Preset, Workload};
-use crate::client::Address;
 use crate::record::Codec;
 
 const EXAMPLES: &str = "\
@@ -27,19 +27,14 @@ Examples:
 pub struct Args {
     /// The load to make; flags override its settings
     workload: Preset,
-    /// Brokers to start from, separated by commas
-    #[arg(short, long, value_name = "HOST:PORT", value_delimiter = ',')]
-    #[arg(default_value = "127.0.0.1:9092")]
-    bootstrap: Vec<Address>,
+    #[command(flatten)]
+    target: Target,
     /// Report the CPU that this local process uses; repeat it to add up several
     #[arg(long, value_name = "PID")]
     broker_pid: Vec<u32>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-    /// How long to wait for a broker before failing
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
-    timeout: Duration,
     /// A shell command to run once the topic is ready, just before timing starts
     #[arg(long, value_name = "COMMAND")]
     before: Option<String>,
@@ -140,8 +135,8 @@ impl Args {
     fn into_plan(self) -> Plan {
         Plan {
             workload: self.workload(),
-            bootstrap: self.bootstrap,
-            timeout: self.timeout,
+            bootstrap: self.target.bootstrap,
+            timeout: self.target.timeout,
             topic: self.topic.topic,
             replicas: self.topic.replicas,
             topic_configs: self.topic.topic_config,
@@ -178,7 +173,7 @@ fn count_up_to(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     let units = [("ms", 1e-3), ("s", 1.0), ("", 1.0), ("m", 60.0), ("h", 3600.0)];
     let duration =
         quantity(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

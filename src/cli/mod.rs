@@ -1,7 +1,10 @@
 //! The command line.
 
 mod bench;
+mod cluster;
+mod quorum;
 mod serve;
+mod target;
 
 use std::process::ExitCode;
 
@@ -20,6 +23,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Cluster(cluster::Args),
+    Quorum(quorum::Args),
     Bench(bench::Args),
 }
 
@@ -27,6 +32,8 @@ pub fn main() -> ExitCode {
     let outcome =
         match Cli::parse().command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
             Command::Serve(args) => serve::run(args),
+            Command::Cluster(args) => cluster::run(args),
+            Command::Quorum(args) => quorum::run(args),
             Command::Bench(args) => bench::run(args),
         };
     outcome.map_or_else(

@@ -2,12 +2,19 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::pin::pin;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use futures_util::future::{Either, select};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 
 use crate::config::{NodeConfig, Settings};
 use crate::node::Node;
 use crate::runtime;
+
+/// What a node logs, followed by its address, once it serves.
+pub const READY: &str = "ready for clients on";
 
 /// Run a broker until SIGTERM or Ctrl-C
 ///
@@ -33,26 +40,44 @@ pub struct Args {
     /// This node's number (node.id) [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
+    /// The first voters of a new cluster, this node among them (controller.quorum.voters)
+    #[arg(long, value_name = "1@HOST:PORT,2@HOST:PORT,...")]
+    peers: Option<String>,
+    /// The peer address of any member of a cluster to join (controller.quorum.bootstrap.servers)
+    #[arg(long, value_name = "HOST:PORT")]
+    join: Option<String>,
+    /// Where other nodes connect (peer.listener) [default: this node's entry in --peers; with
+    /// --join, the client port plus 10000; else nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
     /// Any setting; it wins over the flags above
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// The flags that form a cluster, so that they can be refused by name.
-    #[arg(long, hide = true, aliases = ["join", "peer-listen"])]
-    peers: Vec<String>,
+    /// For `ringwater cluster`, whose nodes must not outlive it even if it is killed.
+    #[arg(long, hide = true)]
+    stop_with_parent: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    if args.stop_with_parent {
+        set_parent_process_death_signal(Some(Signal::TERM))?;
+    }
     let config = settings(args)?;
     prepare_process();
     runtime::block_on(config.driver, async move {
-        let stop = runtime::stop_signal()?;
+        let mut stop = pin!(runtime::stop_signal()?);
         let data_dir = config.data_dir.clone();
-        let node = Node::start(config).await?;
+        // Starting takes for as long as there is no quorum. It promises nothing, so it can be dropped.
+        let Either::Left((started, _)) = select(pin!(Node::start(config)), &mut stop).await else {
+            tracing::info!("stopped before it was ready");
+            return Ok(());
+        };
+        let node = started?;
         if let Some(address) = node.http_address() {
             tracing::info!("serving /metrics and /health on http://{address}");
         }
         let (shards, driver) = (node.shard_count(), runtime::driver_name());
-        tracing::info!(shards, %driver, ?data_dir, "ready for clients on {}", node.address());
+        tracing::info!(shards, %driver, ?data_dir, "{READY} {}", node.address());
         node.serve_until(stop).await?;
         tracing::info!("stopped cleanly");
         Ok(())
@@ -60,11 +85,6 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 fn settings(args: Args) -> Result<NodeConfig, Box<dyn Error>> {
-    if !args.peers.is_empty() {
-        return Err(
-            "this release runs one node; leave out --peers, --join and --peer-listen".into()
-        );
-    }
     let mut settings = Settings::default();
     if let Some(path) = args.config {
         let name = path.display().to_string();
@@ -83,6 +103,9 @@ fn settings(args: Args) -> Result<NodeConfig, Box<dyn Error>> {
         ("http.listener", args.http),
         ("num.shards", args.shards),
         ("node.id", args.node_id),
+        ("controller.quorum.voters", args.peers),
+        ("controller.quorum.bootstrap.servers", args.join),
+        ("peer.listener", args.peer_listen),
     ];
     for (name, value) in flags {
         value.map_or(Ok(()), |value| settings.set(name, &value))?;

@@ -49,6 +49,19 @@ impl Connection {
         self.exchange(Frame::encode(request, self.version::<R>()?, self.last_correlation_id)?).await
     }
 
+    /// Like [`Self::call`], for a request that no broker advertises.
+    pub(super) async fn call_private<R: Request>(
+        &mut self,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        self.exchange(Frame::encode(request, R::VERSIONS.max, 0)?).await.map_err(
+            |error| match error {
+                Error::Disconnected { broker, .. } => Error::NotRingwater(broker),
+                error => error,
+            },
+        )
+    }
+
     /// The newest version of a request that both sides know.
     pub fn version<R: Request>(&self) -> Result<i16, Error> {
         let served = self.served.iter().find(|api| api.api_key == R::KEY);

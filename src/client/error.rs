@@ -4,9 +4,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
 
 use super::Address;
+use crate::protocol::Key;
+use crate::zab::VoterRefusal;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -26,11 +27,21 @@ pub enum Error {
     #[error("cannot read the answer from {broker}: {reason}; check that it is a Kafka listener")]
     Malformed { broker: Address, reason: String },
     #[error("{broker} serves no version of {api:?} that this client knows; use a newer broker")]
-    Unsupported { broker: Address, api: ApiKey },
+    Unsupported { broker: Address, api: Key },
     #[error("cannot encode a request as {api:?} v{version}: {reason}; use a newer broker")]
-    Unencodable { api: ApiKey, version: i16, reason: String },
+    Unencodable { api: Key, version: i16, reason: String },
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(
+        "{0} hung up on a request that only Ringwater serves; check that it is a Ringwater broker"
+    )]
+    NotRingwater(Address),
+    #[error(
+        "the quorum did not answer in time, and a change may yet be made; see `ringwater quorum status`"
+    )]
+    NoQuorum,
+    #[error(transparent)]
+    Voters(#[from] VoterRefusal),
 }
 
 /// An error code in a response.

@@ -3,10 +3,11 @@
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 use super::Error;
+use crate::protocol::Key;
 
 /// A longer response is refused before any memory is set aside for it.
 pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -75,8 +76,8 @@ impl<R: Request> Pending<R> {
     }
 }
 
-pub(super) fn api_key<R: Request>() -> ApiKey {
-    ApiKey::try_from(R::KEY).expect("every request has a known key")
+pub(super) fn api_key<R: Request>() -> Key {
+    Key::from_code(R::KEY).expect("every request has a known key")
 }
 
 /// Bytes that have been read and not yet decoded. Frames share its memory, which is used again

@@ -21,6 +21,7 @@ mod admin;
 mod connection;
 mod error;
 mod frame;
+mod quorum;
 mod routing;
 mod socket;
 mod transport;

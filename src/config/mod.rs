@@ -8,13 +8,13 @@ mod table;
 mod topic;
 mod values;
 
-pub use node::NodeConfig;
+pub use node::{NodeConfig, PEER_PORT_DISTANCE};
 pub use reference::reference_page;
 pub use sources::Settings;
 pub use topic::{
     CleanupPolicy, Durability, Effective, Overrides, Source, TimestampType, TopicConfig,
 };
-pub use values::HostPort;
+pub use values::{HostPort, MAX_VOTERS};
 
 /// A setting that cannot be used. Users' text is quoted and escaped, so that it stays one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +32,9 @@ pub enum ConfigError {
     At { place: String, cause: Box<ConfigError> },
     #[error("{0}")]
     Unreadable(String),
+    /// Each of some settings is sound, and they cannot hold together.
+    #[error("{0}")]
+    Conflict(String),
 }
 
 impl ConfigError {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Overrides;
 use super::table::settings;
 use super::values::*;
+use super::{ConfigError, Overrides};
 use crate::runtime::DriverChoice;
 
 const DRIVERS: OneOf<DriverChoice> = OneOf(&[
@@ -35,10 +35,29 @@ settings! {
         /// How shards do I/O. `auto` is io_uring, or epoll where a ring cannot be made.
         "io.driver" => driver: DriverChoice = "auto", DRIVERS;
 
+        /// The first voters of a new cluster and their peer addresses, this node's among them. Once the
+        /// cluster has formed, they are only places to look for it.
+        "controller.quorum.voters" => first_voters: Vec<(u32, HostPort)> = "", Voters;
+        /// Peer addresses of a cluster that this node is to join as an observer.
+        "controller.quorum.bootstrap.servers" => join: Vec<HostPort> = "", ListOf(Reachable);
+        /// Where other nodes connect. Without it, that is this node's entry among the first voters, or
+        /// for a node that joins, the client listener's port plus 10000. Any other node has no peer port.
+        "peer.listener" => peer_listener: Option<HostPort> = "", NoneOr("", Address);
+        /// The peer address that other nodes are told to use. Without it, that is this node's entry
+        /// among the first voters, or else its peer listener, with its advertised host or its
+        /// machine's name for a wildcard.
+        "advertised.peer.listener" => advertised_peer_listener: Option<HostPort> = "", NoneOr("", Reachable);
+        /// How long a link between nodes may be silent before it is closed. A heartbeat is sent at every
+        /// tenth of it, so give all nodes the same.
+        "controller.quorum.fetch.timeout.ms" => peer_timeout: Duration = "1500", Millis(100);
+        /// How long a broker may be without a link to the quorum's leader before it is fenced.
+        "broker.session.timeout.ms" => session_timeout: Duration = "500", Millis(1);
+        /// The metadata log is trimmed to a snapshot once it has grown by this much, and has doubled.
+        "metadata.log.max.record.bytes.between.snapshots" => metadata_trim_bytes: u64 = "4194304", Number(1..=1 << 30);
+
         /// Partitions of a topic that is created without a count.
         "num.partitions" => num_partitions: u32 = "1", Number(1..=10_000);
-        /// Replicas of a topic that is created without a count. `auto` is 3, or the number of nodes if
-        /// that is less.
+        /// Replicas of a topic that is created without a count. This release keeps one, which `auto` is.
         "default.replication.factor" => replication_factor: Option<u16> = "auto", NoneOr("auto", Number(1..=i16::MAX as u16));
         /// Whether asking for a missing topic's metadata creates it, if the client allows that too.
         "auto.create.topics.enable" => auto_create_topics: bool = "true", BOOLEAN;
@@ -72,7 +91,47 @@ settings! {
     topic_defaults: Overrides,
 }
 
+/// From the client port to the peer port that goes with it.
+pub const PEER_PORT_DISTANCE: u16 = 10_000;
+
 impl NodeConfig {
+    /// Where to listen for other nodes, if anywhere.
+    pub fn peer_listener(&self) -> Result<Option<HostPort>, ConfigError> {
+        let conflict = |sentence: String| Err(ConfigError::Conflict(sentence));
+        let given = self.peer_listener.as_ref().or(self.own_voter_address());
+        if !self.first_voters.is_empty() && !self.join.is_empty() {
+            conflict("--peers and --join exclude each other; give the first voters the one, and later nodes the other".into())
+        } else if !self.first_voters.is_empty() && self.own_voter_address().is_none() {
+            conflict(format!(
+                "--peers does not list this node, whose id is {}; pass its --node-id, or --join if it is not a first voter",
+                self.node_id
+            ))
+        } else if given.is_some() || self.join.is_empty() && self.advertised_peer_listener.is_none()
+        {
+            Ok(given.cloned())
+        } else {
+            let HostPort { host, port } = self.listener.clone();
+            match port.checked_add(if port == 0 { 0 } else { PEER_PORT_DISTANCE }) {
+                Some(port) => Ok(Some(HostPort { host, port })),
+                None => conflict(format!(
+                    "there is no port {PEER_PORT_DISTANCE} above {port} for other nodes to use; pass --peer-listen"
+                )),
+            }
+        }
+    }
+
+    pub fn own_voter_address(&self) -> Option<&HostPort> {
+        self.first_voters.iter().find(|(node, _)| *node == self.node_id).map(|(_, address)| address)
+    }
+
+    /// With whom this node founds a cluster if it has none.
+    pub fn founders(&self) -> Vec<u32> {
+        match &self.first_voters[..] {
+            [] if self.join.is_empty() => vec![self.node_id],
+            voters => voters.iter().map(|&(node, _)| node).collect(),
+        }
+    }
+
     /// For each of `shards`, in a process that may have `file_limit` descriptors.
     pub fn open_files_per_shard(&self, file_limit: usize, shards: usize) -> usize {
         self.max_open_files.unwrap_or(file_limit / 4 / shards)

@@ -1,5 +1,6 @@
 //! Parsers for the kinds of value that settings have. Letter case never matters in a keyword.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -115,7 +116,7 @@ impl Parser for OneDirectory {
 }
 
 /// A name or an IP address, and a port.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostPort {
     pub host: String,
     pub port: u16,
@@ -161,6 +162,64 @@ impl Parser for Address {
 
     fn expected(&self) -> String {
         "HOST:PORT".to_owned()
+    }
+}
+
+/// An address that others can connect to.
+pub struct Reachable;
+
+impl Parser for Reachable {
+    type Value = HostPort;
+
+    fn parse(&self, text: &str) -> Option<HostPort> {
+        Address.parse(text).filter(|address| !address.is_wildcard() && address.port != 0)
+    }
+
+    fn expected(&self) -> String {
+        "a HOST:PORT that other nodes can reach".to_owned()
+    }
+}
+
+/// Any number of what the other parser takes, with commas between them.
+pub struct ListOf<P>(pub P);
+
+impl<P: Parser> Parser for ListOf<P> {
+    type Value = Vec<P::Value>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| self.0.parse(item)).collect()
+    }
+
+    fn expected(&self) -> String {
+        format!("{}, or several with commas between them", self.0.expected())
+    }
+}
+
+/// More would slow every commit, and add next to no safety.
+pub const MAX_VOTERS: usize = 9;
+
+/// `1@HOST:PORT,2@HOST:PORT`.
+pub struct Voters;
+
+impl Parser for Voters {
+    type Value = Vec<(u32, HostPort)>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        let voter = |item: &String| {
+            let (node, address) = item.split_once('@')?;
+            Some((Number(0..=MAX_INT as u32).parse(node.trim())?, Reachable.parse(address.trim())?))
+        };
+        let voters: Vec<_> = ListOf(Label).parse(text)?.iter().map(voter).collect::<Option<_>>()?;
+        let (nodes, addresses): (BTreeSet<_>, BTreeSet<_>) = voters.iter().cloned().unzip();
+        let are_distinct = nodes.len() == voters.len() && addresses.len() == voters.len();
+        (are_distinct && voters.len() <= MAX_VOTERS).then_some(voters)
+    }
+
+    fn expected(&self) -> String {
+        format!(
+            "up to {MAX_VOTERS} of ID@HOST:PORT with commas between them, no two with the same id or address"
+        )
     }
 }
 

@@ -2,33 +2,39 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
+use super::placement::Replicas;
 use crate::config::{HostPort, Overrides};
 use crate::record::{LeaderEpoch, ProducerId};
 use crate::storage::{Id, TopicId, TopicName};
-use crate::zab::{NodeId, Zxid};
+use crate::zab::NodeId;
 
 /// A node that finds the files of a topic that was deleted longer ago sets them aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
 
 /// Rises each time that a node starts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct BrokerEpoch(pub u64);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Broker {
     pub id: NodeId,
     pub epoch: BrokerEpoch,
+    /// Random for each start, so that a node knows its own registration.
+    pub incarnation: Id,
     pub directory: Id,
     /// The address that it advertises, or else the one that it listens on.
     pub address: HostPort,
     pub rack: Option<String>,
+    /// It is starting or gone. It leads nothing, and clients are not told of it.
+    pub is_fenced: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
@@ -36,10 +42,10 @@ pub struct Topic {
     pub partitions: Vector<PartitionState>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PartitionState {
-    pub replicas: SmallVec<[NodeId; 4]>,
-    pub in_sync: SmallVec<[NodeId; 4]>,
+    pub replicas: Replicas,
+    pub in_sync: Replicas,
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     /// Rises with every change, of the leader or of anything else.
@@ -48,9 +54,9 @@ pub struct PartitionState {
 
 /// Stored in the quorum's log, in postcard's encoding. Never change a variant, or a type that one
 /// holds; add a new variant at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Record {
-    BrokerRegistered(Broker),
+    BrokerChanged(Broker),
     TopicCreated(Arc<Topic>),
     TopicDeleted(TopicId),
     PartitionChanged {
@@ -62,45 +68,35 @@ pub enum Record {
     ProducerIdsTaken(ProducerId),
 }
 
-impl Record {
-    pub fn topic(&self) -> Option<TopicId> {
-        match self {
-            Self::TopicCreated(topic) => Some(topic.id),
-            Self::TopicDeleted(topic) | Self::PartitionChanged { topic, .. } => Some(*topic),
-            Self::BrokerRegistered(_) | Self::ProducerIdsTaken(_) => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
-    /// The last commit that this shows.
-    pub version: Zxid,
-    pub cluster_id: Id,
-    pub controller: NodeId,
     pub brokers: OrdMap<NodeId, Broker>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     /// By name, with '_' for each '.': Kafka allows no two names that differ only in those.
     names: OrdMap<String, TopicId>,
-    /// The last few that were deleted, oldest first.
+    /// The last few that were deleted, oldest first, and the same for looking up.
     deleted: Vector<TopicId>,
+    deleted_set: OrdSet<TopicId>,
+    /// Of the brokers that have any.
+    pub(super) loads: OrdMap<NodeId, Load>,
     pub(super) partition_count: usize,
     pub(super) next_producer_id: ProducerId,
 }
 
+/// How many partitions prefer a broker as their leader, and how many have a replica on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    pub leaders: usize,
+    pub replicas: usize,
+}
+
 impl Image {
-    pub fn empty(cluster_id: Id, controller: NodeId) -> Self {
-        Self {
-            version: Zxid::default(),
-            cluster_id,
-            controller,
-            brokers: OrdMap::new(),
-            topics: OrdMap::new(),
-            names: OrdMap::new(),
-            deleted: Vector::new(),
-            partition_count: 0,
-            next_producer_id: ProducerId(0),
-        }
+    pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().filter(|broker| !broker.is_fenced)
+    }
+
+    pub fn is_live(&self, node: NodeId) -> bool {
+        self.brokers.get(&node).is_some_and(|broker| !broker.is_fenced)
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -112,37 +108,54 @@ impl Image {
     }
 
     pub fn was_deleted(&self, topic: TopicId) -> bool {
-        self.deleted.contains(&topic)
+        self.deleted_set.contains(&topic)
     }
 
-    pub fn replay(&mut self, record: Record) {
-        match record {
-            Record::BrokerRegistered(broker) => drop(self.brokers.insert(broker.id, broker)),
+    pub(super) fn apply(&mut self, record: &Record) {
+        match record.clone() {
+            Record::BrokerChanged(broker) => drop(self.brokers.insert(broker.id, broker)),
             Record::TopicCreated(topic) => {
-                self.partition_count += topic.partitions.len();
+                topic.partitions.iter().for_each(|state| self.count(state, 1));
                 self.names.insert(name_key(&topic.name), topic.id);
                 self.topics.insert(topic.id, topic);
             }
             Record::TopicDeleted(id) => {
                 if let Some(topic) = self.topics.remove(&id) {
-                    self.partition_count -= topic.partitions.len();
+                    topic.partitions.iter().for_each(|state| self.count(state, -1));
                     self.names.remove(&name_key(&topic.name));
                 }
                 self.deleted.push_back(id);
+                self.deleted_set.insert(id);
                 if self.deleted.len() > REMEMBERED_DELETIONS {
-                    self.deleted.pop_front();
+                    self.deleted_set.remove(&self.deleted.pop_front().expect("there are many"));
                 }
             }
             Record::PartitionChanged { topic, index, state } => {
-                Arc::make_mut(&mut self.topics[&topic]).partitions[index as usize] = state;
+                self.count(&state, 1);
+                let partitions = &mut Arc::make_mut(&mut self.topics[&topic]).partitions;
+                let earlier = partitions.set(index as usize, state);
+                self.count(&earlier, -1);
             }
             Record::ProducerIdsTaken(next) => self.next_producer_id = next,
         }
     }
 
+    /// Adds a partition to the tallies, or takes it off.
+    fn count(&mut self, partition: &PartitionState, change: isize) {
+        self.partition_count = self.partition_count.strict_add_signed(change);
+        for (position, &node) in partition.replicas.iter().enumerate() {
+            let load = self.loads.entry(node).or_default();
+            load.leaders = load.leaders.strict_add_signed(if position == 0 { change } else { 0 });
+            load.replicas = load.replicas.strict_add_signed(change);
+            if load.replicas == 0 {
+                self.loads.remove(&node);
+            }
+        }
+    }
+
     /// The fewest records that build this image: its snapshot.
-    pub fn to_records(&self) -> Vec<Record> {
-        let brokers = self.brokers.values().cloned().map(Record::BrokerRegistered);
+    pub(super) fn to_records(&self) -> Vec<Record> {
+        let brokers = self.brokers.values().cloned().map(Record::BrokerChanged);
         let topics = self.topics.values().cloned().map(Record::TopicCreated);
         let deleted = self.deleted.iter().copied().map(Record::TopicDeleted);
         brokers

@@ -1,136 +1,115 @@
 //! The one writer of the cluster's metadata: command, records, replay.
 //!
-//! It decides each command against a working copy, commits the records through the quorum, and
-//! only then publishes the new [`Image`]. Commands that arrive together share one commit.
+//! The [`Image`] is the state of a ZAB quorum, so the controller is whichever node leads that. It
+//! decides each command against a working copy. Every node replays what is committed, and only then
+//! publishes it as new [`Metadata`].
 
+mod brokers;
 mod decide;
+mod fencing;
 mod image;
+mod placement;
+mod report;
+mod topics;
 
-use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
 
-pub use decide::{
-    Command, MAX_PARTITIONS_AT_ONCE, NewTopic, Outcome, Placement, Refusal, TopicRef,
-};
-pub use image::{Broker, BrokerEpoch, Image, PartitionState, Record, Topic};
+use futures_util::future::{Either, join, select};
 
-use crate::runtime::mailbox::{Address, Mailbox, mailbox};
-use crate::runtime::{FileError, oneshot};
-use crate::storage::{DataDir, StorageError, TopicId};
-use crate::zab::{NodeId, Quorum, Voter, Zxid};
+pub use self::decide::{Command, Outcome, Refusal};
+use self::fencing::Absences;
+pub use self::image::{Broker, BrokerEpoch, Image, PartitionState, Record, Topic};
+pub use self::placement::Placement;
+use self::report::Reporter;
+pub use self::topics::{MAX_PARTITIONS_AT_ONCE, NewTopic, TopicRef};
+use crate::storage::Id;
+use crate::zab::{self, Answered, NodeId, Peer, Quorum, QuorumError, Unknown, Zxid};
 
-/// A committed image, and the topics in which it differs from the one before.
-pub struct Publication {
-    pub image: Arc<Image>,
-    pub changed_topics: BTreeSet<TopicId>,
-}
-
-/// The outcome of each command, and the first image that shows them.
-pub struct Decisions {
-    pub outcomes: Vec<Result<Outcome, Refusal>>,
+/// What is committed, as far as this node knows.
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    /// The last commit that `image` shows.
     pub version: Zxid,
+    pub cluster_id: Id,
+    /// `None` while this node has no leader.
+    pub controller: Option<NodeId>,
+    pub image: Image,
 }
 
-struct Petition {
-    commands: Vec<Command>,
-    reply: oneshot::Sender<Decisions>,
-}
-
-/// Reaches the controller from any core. Each connection has at most one petition under way.
+/// Reaches the controller from any core of any node.
 #[derive(Clone)]
-pub struct Handle(Address<Petition>);
+pub struct Handle(zab::Handle<Image>);
 
 impl Handle {
-    pub async fn submit(&self, commands: Vec<Command>) -> Decisions {
-        let count = commands.len();
-        let (reply, decisions) = oneshot::channel();
-        self.0.send(Petition { commands, reply });
-        decisions.await.unwrap_or_else(|_| Decisions {
-            outcomes: vec![Err(Refusal::Unavailable); count],
-            version: Zxid::default(),
-        })
+    /// The outcome of each command, and a version of this node's metadata that shows them. It waits
+    /// for as long as there is no controller, so give it a deadline.
+    pub async fn submit(
+        &self,
+        commands: Vec<Command>,
+    ) -> Result<Answered<Vec<Result<Outcome, Refusal>>>, Unknown> {
+        if !commands.iter().all(Command::is_repeatable) {
+            return self.0.submit(commands).await;
+        }
+        Ok(self.0.submit_until_known(commands).await)
+    }
+
+    pub fn quorum(&self) -> &zab::Handle<Image> {
+        &self.0
     }
 }
 
+/// This node's part in the metadata quorum.
 pub struct Controller {
-    quorum: Quorum<Record>,
-    committed: Arc<Image>,
-    petitions: Mailbox<Petition>,
+    quorum: Quorum<Image>,
+    handle: Handle,
+    absences: Absences,
 }
 
 impl Controller {
-    /// Opens the metadata, forming a cluster of one if there is none and `may_form` allows it.
+    /// A broker is fenced once it has had no session with the leader for `session_timeout`.
     pub async fn open(
-        data_dir: &DataDir,
-        node: NodeId,
-        may_form: bool,
-    ) -> Result<(Self, Handle), StorageError> {
-        let directory = data_dir.path().join("quorum");
-        let me = Voter { node, directory: data_dir.id(), address: None };
-        if !Quorum::<Record>::exists(&directory).await? {
-            if !may_form {
-                return Err(StorageError::Unusable(format!(
-                    "{} has partitions but no metadata; restore {}, or choose another data directory",
-                    data_dir.path().display(),
-                    directory.display()
-                )));
-            }
-            Quorum::<Record>::form(&directory, me.clone()).await?;
-        }
-        let (quorum, history) = Quorum::lead(&directory, &me).await?;
-        let mut image = Image::empty(quorum.membership().cluster_id, node);
-        history.into_iter().for_each(|record| image.replay(record));
-        let (address, petitions) = mailbox();
-        Ok((Self { quorum, committed: image.into(), petitions }, Handle(address)))
+        options: zab::Options,
+        session_timeout: std::time::Duration,
+    ) -> Result<Self, QuorumError> {
+        let (quorum, handle) = Quorum::open(options).await?;
+        Ok(Self { quorum, handle: Handle(handle), absences: Absences::new(session_timeout) })
     }
 
-    /// Serves petitions until the quorum's log fails.
-    pub async fn run(mut self, publish: impl Fn(Publication)) -> FileError {
-        loop {
-            let first = self.petitions.receive().await;
-            let petitions = std::iter::once(first)
-                .chain(std::iter::from_fn(|| self.petitions.try_receive()))
-                .collect();
-            match self.serve(petitions, &publish).await {
-                Err(error) if error.is_shortage() => {
-                    tracing::error!("the metadata cannot be saved: {error}")
-                }
-                Err(error) => return error,
-                Ok(()) => {}
-            }
-        }
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
-    /// On an error the replies are dropped, which tells the petitioners to try again.
-    async fn serve(
-        &mut self,
-        petitions: Vec<Petition>,
-        publish: &impl Fn(Publication),
-    ) -> Result<(), FileError> {
-        let (mut working, mut records) = (Image::clone(&self.committed), Vec::new());
-        let mut execute = |command| {
-            let (decided, outcome) = working.decide(command)?;
-            decided.iter().for_each(|record| working.replay(record.clone()));
-            records.extend(decided);
-            Ok(outcome)
-        };
-        let decide = |Petition { commands, reply }| {
-            (reply, commands.into_iter().map(&mut execute).collect())
-        };
-        let replies: Vec<_> = petitions.into_iter().map(decide).collect();
-
-        if !records.is_empty() {
-            let changed_topics = records.iter().filter_map(Record::topic).collect();
-            working.version = self.quorum.commit(records).await?;
-            self.committed = working.into();
-            publish(Publication { image: self.committed.clone(), changed_topics });
+    /// Runs until the quorum fails. `watch` sees the peer after every batch of its work.
+    pub async fn run(
+        self,
+        publish: impl Fn(Arc<Metadata>),
+        mut watch: impl FnMut(&Peer<Image>),
+    ) -> QuorumError {
+        let Self { quorum, handle, absences } = self;
+        let (reporter, mut published) = (Reporter::default(), None);
+        let running = quorum.run(|peer| {
+            watch(peer);
+            reporter.note(peer);
+            absences.note(peer);
+            let (version, controller) =
+                (peer.committed(), peer.leader().map(|it| it.identity.node));
+            if let Some(cluster_id) = peer.cluster_id()
+                && published.replace((version, controller)) != Some((version, controller))
+            {
+                publish(
+                    Metadata { version, cluster_id, controller, image: peer.state().clone() }
+                        .into(),
+                );
+            }
+        });
+        let chores = join(absences.keep_fencing(&handle), reporter.keep_reminding());
+        match select(pin!(running), pin!(chores)).await {
+            Either::Left((error, _)) => error,
+            Either::Right(_) => unreachable!("chores never end"),
         }
-        for (reply, outcomes) in replies {
-            drop(reply.send(Decisions { outcomes, version: self.committed.version }));
-        }
-        if self.quorum.wants_snapshot() {
-            self.quorum.snapshot(self.committed.to_records()).await?;
-        }
-        Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

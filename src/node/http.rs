@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use smallvec::smallvec;
 
-use super::listen::accept;
 use crate::broker::ShardAddress;
 use crate::metrics;
 use crate::runtime::{self, Listener, Socket, timeout_at};
@@ -34,7 +33,7 @@ impl Response {
 }
 
 pub async fn serve(listener: Listener, shards: Rc<[ShardAddress]>) {
-    let sockets = stream::repeat(()).then(|()| accept(&listener));
+    let sockets = stream::repeat(()).then(|()| listener.next());
     let answer = async |socket| {
         timeout_at(runtime::now() + CLIENT_PATIENCE, exchange(socket, &shards)).await;
     };

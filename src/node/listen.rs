@@ -8,13 +8,10 @@ use std::time::Duration;
 use super::NodeError;
 use crate::broker::ShardAddress;
 use crate::config::HostPort;
-use crate::runtime::{self, Listener, Semaphore, Socket};
+use crate::runtime::{self, Listener, Semaphore};
 
 /// The ring of a process that was killed holds its port until the kernel has torn it down.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
-
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// `flag` is how the user would choose another address.
 pub async fn bind(address: &HostPort, flag: &str) -> Result<Listener, NodeError> {
@@ -40,26 +37,6 @@ pub async fn bind(address: &HostPort, flag: &str) -> Result<Listener, NodeError>
     }
 }
 
-/// The next connection. While there are no descriptors left, it waits in the kernel's backlog.
-pub async fn accept(listener: &Listener) -> Socket {
-    let mut quiet_until = runtime::now();
-    loop {
-        match listener.accept().await {
-            Ok(socket) => return socket,
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if quiet_until <= runtime::now() {
-                    quiet_until = runtime::now() + COMPLAINT_INTERVAL;
-                    tracing::error!(
-                        "cannot accept a connection: {error}; if that is the file limit, raise it (ulimit -n)"
-                    );
-                }
-                runtime::sleep(PAUSE_AFTER_ERROR).await;
-            }
-        }
-    }
-}
-
 pub async fn keep_accepting(listener: Listener, shards: Rc<[ShardAddress]>, limit: usize) {
     let (admissions, mut has_warned) = (Arc::new(Semaphore::new(limit)), false);
     for shard in shards.iter().cycle() {
@@ -69,7 +46,7 @@ pub async fn keep_accepting(listener: Listener, shards: Rc<[ShardAddress]>, limi
             );
         }
         let admission = admissions.clone().acquire_owned().await.expect("it is never closed");
-        let socket = accept(&listener).await;
+        let socket = listener.next().await;
         shard.tell(|shard| shard.adopt(socket, admission));
     }
 }

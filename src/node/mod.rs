@@ -6,6 +6,8 @@
 mod cores;
 mod http;
 mod listen;
+mod quorum;
+mod registration;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -14,13 +16,14 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 
 use self::cores::Cores;
+use self::registration::Registration;
 use crate::broker::{Placer, ShardAddress, ShardId, ShardPlan, shard_mailbox};
-use crate::config::{HostPort, NodeConfig};
-use crate::controller::{Broker, BrokerEpoch, Command, Controller, Handle, Image, Publication};
-use crate::runtime::mailbox::{Mailbox, mailbox};
-use crate::runtime::{self, FileError, Task, oneshot, spawn};
+use crate::config::{ConfigError, HostPort, NodeConfig};
+use crate::controller::{Handle, Image, Metadata, Topic};
+use crate::runtime::mailbox::Mailbox;
+use crate::runtime::{self, FileError, Task, spawn};
 use crate::storage::{DataDir, Listed, PartitionId, StorageError};
-use crate::zab::NodeId;
+use crate::zab::{NodeId, Peer, QuorumError};
 
 /// Why a node cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -31,8 +34,10 @@ pub enum NodeError {
     Storage(#[from] StorageError),
     #[error("{0}; stopping, since the disk may no longer hold what was written to it")]
     DiskFailed(StorageError),
-    #[error("the metadata cannot be written; free some space on the data directory's disk")]
-    Unregistered,
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     #[error(transparent)]
     Core(#[from] std::io::Error),
 }
@@ -44,14 +49,26 @@ pub struct Node {
     shards: Rc<[ShardAddress]>,
     /// The tasks that take new connections.
     listening: Vec<Task<()>>,
-    _publishing: Task<()>,
+    /// They publish the metadata, and keep this broker unfenced.
+    _chores: [Task<()>; 2],
     cores: Cores,
 }
 
 impl Node {
-    /// Returns once every partition has been recovered, and clients are being served.
+    /// Returns once the node has registered with the quorum, however long that takes, has recovered
+    /// every partition, and is serving clients.
     pub async fn start(config: NodeConfig) -> Result<Self, NodeError> {
+        Self::start_watched(config, |_| ()).await
+    }
+
+    /// Like [`Self::start`]. `watch` is called on the controller's core after each batch of the
+    /// quorum's work, before any of it shows outside, so that a simulation can check every step.
+    pub async fn start_watched(
+        config: NodeConfig,
+        watch: impl FnMut(&Peer<Image>) + Send + 'static,
+    ) -> Result<Self, NodeError> {
         let listener = listen::bind(&config.listener, "--listen").await?;
+        let network = quorum::listen(&config).await?;
         let http_listener = match &config.http_listener {
             Some(address) => Some(listen::bind(address, "--http").await?),
             None => None,
@@ -61,24 +78,32 @@ impl Node {
         let on_disk = data_dir.partitions().await?;
 
         let mut cores = Cores::default();
+        let broker = registration::describe(&config, &data_dir, address, network.as_ref());
+        let (node, options) =
+            (broker.id, quorum::options(&config, &data_dir, network, !on_disk.is_empty()));
         let (controller, mut publications) =
-            start_controller(&mut cores, &data_dir, &config, on_disk.is_empty()).await?;
-        register(&controller, &config, &data_dir, address).await?;
-        let image = publications.receive().await.image;
-        let tidied = on_disk.into_iter().map(|partition| tidy(&data_dir, partition, &image));
+            quorum::start_controller(&mut cores, &config, options, watch).await?;
+        let registering = Registration::register(broker, controller.clone(), &mut publications);
+        let registration = Rc::new(cores.unless_failed(registering).await?);
+        let metadata = registration.metadata();
+        let tidied = on_disk.into_iter().map(|found| tidy(&data_dir, found, node, &metadata.image));
         try_join_all(tidied).await.map_err(StorageError::from)?;
 
-        let (shards, placer) = start_shards(&mut cores, &data_dir, &config, &controller, image);
+        let (shards, placer) = start_shards(&mut cores, &data_dir, &config, &controller, metadata);
+        let publishing =
+            spawn(keep_publishing(publications, placer, shards.clone(), registration.clone()));
         // A shard opens its mail only when it has recovered its partitions.
         cores.unless_failed(join_all(shards.iter().map(|shard| shard.ask(async |_| ())))).await?;
+        let ours = registration.clone();
+        let _chores = [publishing, spawn(async move { ours.keep_unfenced().await })];
+        cores.unless_failed(registration.unfenced()).await?;
 
         let http_address = http_listener.as_ref().map(|listener| listener.address()).transpose()?;
         let limit = config.connection_limit(runtime::disk().max_open_files(), shards.len());
         let mut listening = vec![spawn(listen::keep_accepting(listener, shards.clone(), limit))];
         listening
             .extend(http_listener.map(|listener| spawn(http::serve(listener, shards.clone()))));
-        let _publishing = spawn(keep_publishing(publications, placer, shards.clone()));
-        Ok(Self { address, http_address, shards, listening, _publishing, cores })
+        Ok(Self { address, http_address, shards, listening, _chores, cores })
     }
 
     /// Where clients connect.
@@ -115,53 +140,20 @@ impl Node {
     }
 }
 
-async fn start_controller(
-    cores: &mut Cores,
-    data_dir: &Arc<DataDir>,
-    config: &NodeConfig,
-    may_form: bool,
-) -> Result<(Handle, Mailbox<Publication>), NodeError> {
-    let (data_dir, node) = (data_dir.clone(), NodeId(config.node_id));
-    let ((publisher, publications), (opened, handle)) = (mailbox(), oneshot::channel());
-    cores.start("controller".to_owned(), None, async move || {
-        match Controller::open(&data_dir, node, may_form).await {
-            Ok((controller, handle)) => {
-                drop(opened.send(handle));
-                NodeError::DiskFailed(
-                    controller.run(|publication| publisher.send(publication)).await.into(),
-                )
-            }
-            Err(error) => error.into(),
-        }
-    });
-    match handle.await {
-        Ok(handle) => Ok((handle, publications)),
-        Err(_) => Err(cores.failure().await),
-    }
-}
-
-async fn register(
-    controller: &Handle,
-    config: &NodeConfig,
-    data_dir: &DataDir,
-    listening_on: SocketAddr,
-) -> Result<(), NodeError> {
-    let broker = Broker {
-        id: NodeId(config.node_id),
-        epoch: BrokerEpoch::default(),
-        directory: data_dir.id(),
-        address: config.advertised_listener.clone().unwrap_or(listening_on.into()),
-        rack: config.rack.clone(),
-    };
-    let decisions = controller.submit(vec![Command::RegisterBroker(broker)]).await;
-    if decisions.outcomes.iter().all(Result::is_ok) { Ok(()) } else { Err(NodeError::Unregistered) }
-}
-
 /// Finishes a deletion that a crash cut short. What is not known to be deleted is never removed.
-async fn tidy(data_dir: &DataDir, found: Listed, image: &Image) -> Result<(), FileError> {
-    let live = image
-        .topic_named(&found.topic)
-        .filter(|topic| (found.index as usize) < topic.partitions.len());
+async fn tidy(
+    data_dir: &DataDir,
+    found: Listed,
+    node: NodeId,
+    image: &Image,
+) -> Result<(), FileError> {
+    let is_ours = |topic: &&Arc<Topic>| {
+        topic
+            .partitions
+            .get(found.index as usize)
+            .is_some_and(|state| state.replicas.contains(&node))
+    };
+    let live = image.topic_named(&found.topic).filter(is_ours);
     match found.topic_id {
         stated if live.is_some_and(|topic| stated.is_none_or(|id| id == topic.id)) => Ok(()),
         Some(topic_id) if image.was_deleted(topic_id) => {
@@ -176,12 +168,12 @@ fn start_shards(
     data_dir: &Arc<DataDir>,
     config: &NodeConfig,
     controller: &Handle,
-    image: Arc<Image>,
+    metadata: Arc<Metadata>,
 ) -> (Rc<[ShardAddress]>, Placer) {
     let cpus = runtime::cpus();
     let count = config.shards.unwrap_or(cpus.len().max(1));
-    let mut placer = Placer::new(count, config.topic_defaults.clone());
-    let topics = placer.update(image.clone(), image.topics.keys().copied());
+    let mut placer = Placer::new(NodeId(config.node_id), count, config.topic_defaults.clone());
+    let topics = placer.update(metadata);
     let (addresses, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| shard_mailbox()).unzip();
     for (index, inbox) in inboxes.into_iter().enumerate() {
         let plan = ShardPlan {
@@ -200,14 +192,18 @@ fn start_shards(
     (addresses.into(), placer)
 }
 
+/// Of several publications that wait, only the last matters.
 async fn keep_publishing(
-    mut publications: Mailbox<Publication>,
+    mut publications: Mailbox<Arc<Metadata>>,
     mut placer: Placer,
     shards: Rc<[ShardAddress]>,
+    registration: Rc<Registration>,
 ) {
     loop {
-        let Publication { image, changed_topics } = publications.receive().await;
-        let update = placer.update(image, changed_topics.into_iter());
+        let first = publications.receive().await;
+        let metadata = std::iter::from_fn(|| publications.try_receive()).last().unwrap_or(first);
+        let update = placer.update(metadata.clone());
         shards.iter().for_each(|shard| shard.publish(update.clone()));
+        registration.update(metadata);
     }
 }

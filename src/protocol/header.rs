@@ -1,14 +1,13 @@
 //! The headers of requests and responses.
 
 use bytes::{BufMut, BytesMut};
-use kafka_protocol::messages::ApiKey;
 
-use super::Malformed;
 use super::wire::{Reader, Writer};
+use super::{Key, Malformed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestHeader {
-    pub key: ApiKey,
+    pub key: Key,
     pub version: i16,
     /// Echoed, and never judged: clients use any value.
     pub correlation_id: i32,
@@ -16,12 +15,12 @@ pub struct RequestHeader {
 
 impl RequestHeader {
     /// Takes the header from a frame that starts with `key`, and leaves the body.
-    pub fn decode(key: ApiKey, frame: &mut BytesMut) -> Result<Self, Malformed> {
+    pub fn decode(key: Key, frame: &mut BytesMut) -> Result<Self, Malformed> {
         let mut reader = Reader { bytes: frame, flexible: false };
         let (_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
         // The client id keeps its old form even in a flexible header.
         reader.skip_string()?;
-        reader.flexible = key.request_header_version(version) >= 2;
+        reader.flexible = key.has_flexible_request_header(version);
         reader.skip_tags()?;
         Ok(Self { key, version, correlation_id })
     }
@@ -29,6 +28,6 @@ impl RequestHeader {
     /// Writes the header of this request's response.
     pub fn encode_response(self, out: &mut BytesMut) {
         out.put_i32(self.correlation_id);
-        Writer { out, flexible: self.key.response_header_version(self.version) >= 1 }.no_tags();
+        Writer { out, flexible: self.key.has_flexible_response_header(self.version) }.no_tags();
     }
 }

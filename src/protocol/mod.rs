@@ -3,11 +3,13 @@
 
 pub mod fetch;
 mod header;
+mod private;
 pub mod produce;
 mod wire;
 
 pub use header::RequestHeader;
 pub use kafka_protocol::ResponseError as ErrorCode;
+pub use private::{Key, Private, PrivateRequest, PrivateResponse};
 pub use wire::{Malformed, TopicKey, Topics};
 
 #[cfg(test)]

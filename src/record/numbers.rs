@@ -43,7 +43,9 @@ impl fmt::Display for Offset {
 }
 
 /// Rises with each new partition leader, so an old leader can be recognised and refused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct LeaderEpoch(pub u32);
 
 impl LeaderEpoch {
@@ -89,7 +91,9 @@ impl fmt::Display for Timestamp {
 }
 
 /// Names an idempotent producer, across the whole cluster and for ever.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct ProducerId(pub u64);
 
 /// Who sent a batch, and where it stands among that producer's batches for the partition.

@@ -31,28 +31,28 @@ pub enum EpochMismatch {
 /// `log.start_offset() <= high_watermark <= log.written_offset()`, and it never falls.
 pub struct Partition {
     log: Rc<Log>,
-    leader_epoch: LeaderEpoch,
-    /// Where the log ended when this epoch began.
-    epoch_start: Offset,
+    /// The last epoch in which this node has led, and whether it still does.
+    leader_epoch: Cell<LeaderEpoch>,
+    is_leader: Cell<bool>,
+    /// Where the log ended when that epoch began.
+    epoch_start: Cell<Offset>,
     high_watermark: Cell<Offset>,
     /// Fetches, on any shard, to wake when the high watermark next moves.
     watchers: RefCell<Vec<Weak<Signal>>>,
 }
 
 impl Partition {
-    pub fn lead(log: Rc<Log>, leader_epoch: LeaderEpoch) -> Rc<Self> {
-        let epoch_start = log.end_offset();
-        log.begin_epoch(leader_epoch);
+    pub fn new(log: Rc<Log>) -> Rc<Self> {
         // A batch does not record its `acks`, so what was recovered counts as asking for a sync.
         if log.config().durability == Durability::Disk {
-            log.request_sync(epoch_start);
+            log.request_sync(log.end_offset());
         }
-        let high_watermark = log.settled_offset().into();
         let partition = Rc::new(Self {
+            high_watermark: log.settled_offset().into(),
             log,
-            leader_epoch,
-            epoch_start,
-            high_watermark,
+            leader_epoch: Cell::default(),
+            is_leader: Cell::new(false),
+            epoch_start: Cell::default(),
             watchers: RefCell::default(),
         });
         let observer = Rc::downgrade(&partition);
@@ -62,12 +62,30 @@ impl Partition {
         partition
     }
 
+    /// Leads in `epoch`, or stops leading. Waiting fetches are woken, to find that out.
+    pub fn set_leadership(&self, epoch: Option<LeaderEpoch>) {
+        if epoch == self.is_leader().then(|| self.leader_epoch()) {
+            return;
+        }
+        self.is_leader.set(epoch.is_some());
+        if let Some(epoch) = epoch {
+            self.leader_epoch.set(epoch);
+            self.epoch_start.set(self.log.end_offset());
+            self.log.begin_epoch(epoch);
+        }
+        self.wake_watchers();
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.is_leader.get()
+    }
+
     pub fn log(&self) -> &Rc<Log> {
         &self.log
     }
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.leader_epoch
+        self.leader_epoch.get()
     }
 
     /// Consumers see only what is below this.
@@ -77,7 +95,7 @@ impl Partition {
 
     /// A client that names no epoch is not checked.
     pub fn check_epoch(&self, claimed: Option<LeaderEpoch>) -> Result<(), EpochMismatch> {
-        match claimed.map(|claimed| claimed.cmp(&self.leader_epoch)) {
+        match claimed.map(|claimed| claimed.cmp(&self.leader_epoch())) {
             Some(Ordering::Less) => Err(EpochMismatch::ClientIsBehind),
             Some(Ordering::Greater) => Err(EpochMismatch::ClientIsAhead),
             _ => Ok(()),
@@ -109,7 +127,7 @@ impl Partition {
 
     /// Waits until the high watermark is no lower than one that an earlier leader may have shown.
     pub async fn caught_up(&self) -> Result<(), StorageError> {
-        self.log.wait_until(|| self.high_watermark() >= self.epoch_start).await
+        self.log.wait_until(|| self.high_watermark() >= self.epoch_start.get()).await
     }
 
     pub async fn read(

@@ -30,6 +30,7 @@ pub(super) trait Host: Send + Sync {
     fn thread_cpu_time(&self) -> Duration;
     fn random(&self) -> u128;
     fn cpus(&self) -> Vec<usize>;
+    fn name(&self) -> String;
     fn file_system(self: Arc<Self>) -> Arc<dyn FileSystem>;
     /// May block.
     fn resolve(&self, host: &str, port: u16) -> io::Result<SocketAddr>;
@@ -58,6 +59,11 @@ pub fn random() -> u128 {
 /// The CPUs worth running a core on: those of the affinity mask, as many as the cgroup pays for.
 pub fn cpus() -> Vec<usize> {
     host().cpus()
+}
+
+/// The machine's own name for itself.
+pub fn host_name() -> String {
+    host().name()
 }
 
 /// The driver under the calling core: `io_uring`, `epoll` or `simulator`.

@@ -14,13 +14,16 @@ use super::executor::with_core;
 use super::file::advance;
 use super::host::host;
 use super::op::Op;
-use super::{Chunks, File, sleep};
+use super::{Chunks, File, now, sleep};
 
 /// Pipes that one core may have. A user without privileges gets 64 MB of them in all.
 const MAX_PIPES: usize = 16;
 
 /// How much of a file is in memory at once when no pipe is free.
 const COPY_BYTES: usize = 256 << 10;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 const HALF_CLOSED_PAUSE: Duration = Duration::from_millis(10);
 
@@ -61,6 +64,27 @@ impl Listener {
             match self.0.0.accept() {
                 Err(error) if would_block(&error) => self.0.ready(Interest::Read).await?,
                 result => return result.map(Socket),
+            }
+        }
+    }
+
+    /// Like [`Self::accept`], but it outlasts errors. While there are no descriptors left, a
+    /// connection waits in the kernel's backlog.
+    pub async fn next(&self) -> Socket {
+        let mut quiet_until = now();
+        loop {
+            match self.accept().await {
+                Ok(socket) => return socket,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if quiet_until <= now() {
+                        quiet_until = now() + COMPLAINT_INTERVAL;
+                        tracing::error!(
+                            "cannot accept a connection: {error}; if that is the file limit, raise it (ulimit -n)"
+                        );
+                    }
+                    sleep(PAUSE_AFTER_ERROR).await;
+                }
             }
         }
     }

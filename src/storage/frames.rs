@@ -46,6 +46,8 @@ pub struct Frames {
     pub end: u64,
     /// Some of a later frame reached the disk, though the one before it did not.
     has_remnants: bool,
+    /// The file ends before the frame at `end` would, or where its header would be.
+    pub is_cut_short: bool,
 }
 
 impl Frames {
@@ -118,7 +120,16 @@ impl Format {
                 "a frame that was synced fails its checksum",
             ));
         }
-        Ok(Frames { nonce, payloads, end: end as u64, has_remnants: !remnants.is_empty() })
+        let claimed = rest.get(LENGTH_AT..).and_then(|mut field| field.try_get_u32().ok());
+        let claimed = claimed.filter(|_| remnants.first() == Some(&0)).unwrap_or(0) as usize;
+        let is_cut_short = rest.len() < FRAME_HEADER_BYTES + claimed;
+        Ok(Frames {
+            nonce,
+            payloads,
+            end: end as u64,
+            has_remnants: !remnants.is_empty(),
+            is_cut_short,
+        })
     }
 }
 

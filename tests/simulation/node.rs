@@ -267,9 +267,10 @@ fn the_weaker_promises_hold_through_a_kill_and_a_new_epoch_shows_what_a_power_cu
             let mut client = restart(&machine, 2).await;
             let kept = client.values(&topic, 0).await.len() as i64;
             client.produce(&topic, 0, batch(&["takes its place"])).await;
-            assert_eq!(end_of_epoch(&mut client, &topic, 1, 4).await.1, kept);
+            // Each start takes two epochs: one in which the node is fenced, and one in which it leads.
+            assert_eq!(end_of_epoch(&mut client, &topic, 2, 4).await.1, kept);
             let mut stale = topic.fetch(&[(0, 0)]);
-            stale.topics[0].partitions[0].current_leader_epoch = 1;
+            stale.topics[0].partitions[0].current_leader_epoch = 2;
             assert_eq!(error(client.fetch(&stale).await[0].error_code), Some(FencedLeaderEpoch));
             kept < 2
         });
@@ -414,7 +415,7 @@ fn partitions_are_never_deleted_for_want_of_metadata() {
         machine.disk().rename(Path::new("data/quorum"), Path::new("data/mislaid")).unwrap();
         let refusal =
             start_until(&machine, settings(1, &[]), async {}).await.1.await.unwrap().unwrap_err();
-        assert!(refusal.contains("has partitions but no metadata"), "{refusal}");
+        assert!(refusal.contains("has lost the metadata"), "{refusal}");
         machine.disk().rename(Path::new("data/mislaid"), Path::new("data/quorum")).unwrap();
         assert_eq!(restart(&machine, 1).await.values(&topic, 0).await, ["precious"]);
     });

@@ -7,10 +7,12 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use crate::broker::api::{APIS, Api};
 use crate::broker::request::{Fault, Request};
 use crate::protocol::ErrorCode;
+use crate::protocol::Key::Kafka;
 
 pub async fn handle(mut request: Request, body: BytesMut) -> Result<(), Fault> {
     let response = ApiVersionsResponse::default();
-    let own = APIS.iter().find(|api| api.key == ApiKey::ApiVersions).expect("it was dispatched");
+    let own =
+        APIS.iter().find(|api| api.key == Kafka(ApiKey::ApiVersions)).expect("it was dispatched");
     if !own.versions.contains(&request.version()) {
         // Every client can read version 0, and tries again with a version from this one entry.
         request.header.version = 0;
@@ -21,7 +23,10 @@ pub async fn handle(mut request: Request, body: BytesMut) -> Result<(), Fault> {
         );
     }
     request.respond_with(&match check(&request, &request.decode(body)?) {
-        Ok(()) => response.with_api_keys(APIS.iter().map(describe).collect()),
+        Ok(()) => {
+            let public = APIS.iter().filter(|api| matches!(api.key, Kafka(_)));
+            response.with_api_keys(public.map(describe).collect())
+        }
         Err(error) => response.with_error_code(error.code()),
     })
 }
@@ -37,7 +42,7 @@ fn check(request: &Request, asked: &ApiVersionsRequest) -> Result<(), ErrorCode>
         (None, -1) => Ok(()),
         (None, _) | (_, -1) => Err(ErrorCode::InvalidRequest),
         (Some(cluster), node)
-            if **cluster == shard.image().cluster_id.to_string()
+            if **cluster == shard.metadata().cluster_id.to_string()
                 && node as u32 == shard.config.node_id =>
         {
             Ok(())
@@ -55,5 +60,5 @@ fn is_software_word(word: &str) -> bool {
 
 fn describe(api: &Api) -> ApiVersion {
     let (min, max) = api.advertised_versions().into_inner();
-    ApiVersion::default().with_api_key(api.key as i16).with_min_version(min).with_max_version(max)
+    ApiVersion::default().with_api_key(api.key.code()).with_min_version(min).with_max_version(max)
 }

@@ -1,4 +1,4 @@
-//! CreateTopics. It is answered once the topics take records, whatever its timeout.
+//! CreateTopics. It is answered once this node's metadata shows the topics.
 
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::create_topics_response::{
@@ -7,6 +7,7 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::{message, repeated, sift, text};
+use crate::broker::petition::patience;
 use crate::broker::request::Request;
 use crate::config::{NodeConfig, Overrides, TopicConfig};
 use crate::controller::{
@@ -20,7 +21,7 @@ use crate::zab::NodeId;
 const MAX_SETTING_BYTES: usize = 128;
 
 pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> CreateTopicsResponse {
-    let (shard, config) = (request.shard(), &request.shard().config);
+    let config = &request.shard().config;
     let repeats = repeated(asked.topics.iter().map(|topic| topic.name.clone()));
     let mut answered = std::collections::BTreeSet::new();
     asked.topics.retain(|topic| answered.insert(topic.name.clone()));
@@ -40,7 +41,12 @@ pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> Create
     {
         vec![Err(Refusal::TooManyPartitions); topics.len()]
     } else {
-        shard.petition(topics.into_iter().map(Command::CreateTopic).collect()).await
+        request
+            .petition(
+                topics.into_iter().map(Command::CreateTopic).collect(),
+                patience(asked.timeout_ms),
+            )
+            .await
     };
 
     let outcomes = gaps.fill(outcomes.into_iter().map(|outcome| outcome.map_err(Failure::from)));

@@ -7,6 +7,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 
 use super::{message, repeated, sift, topic_name};
+use crate::broker::petition::patience;
 use crate::broker::request::Request;
 use crate::controller::{Command, Outcome, TopicRef};
 use crate::protocol::{ErrorCode, Failure};
@@ -33,7 +34,7 @@ pub async fn handle(request: &Request, asked: DeleteTopicsRequest) -> DeleteTopi
             _ => invalid("give either a name or an id"),
         }
     }));
-    let outcomes = request.shard().petition(commands).await;
+    let outcomes = request.petition(commands, patience(asked.timeout_ms)).await;
 
     let outcomes = gaps.fill(outcomes.into_iter().map(|outcome| outcome.map_err(Failure::from)));
     let results = topics.into_iter().zip(outcomes).map(|((name, id), outcome)| {

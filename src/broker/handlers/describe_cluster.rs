@@ -23,18 +23,21 @@ pub async fn handle(request: &Request, asked: DescribeClusterRequest) -> Describ
             .with_error_code(error.code())
             .with_error_message(Some(text("this is a broker's endpoint")));
     }
-    let image = request.shard().image();
-    let brokers = image.brokers.values().map(|broker| {
-        let address = request.address_of(broker);
-        DescribeClusterBroker::default()
-            .with_broker_id(broker_id(broker.id))
-            .with_host(text(address.host))
-            .with_port(address.port.into())
-            .with_rack(broker.rack.as_ref().map(text))
-    });
+    let metadata = request.shard().metadata();
+    let brokers = metadata.image.brokers.values();
+    let brokers =
+        brokers.filter(|broker| asked.include_fenced_brokers || !broker.is_fenced).map(|broker| {
+            let address = request.address_of(broker);
+            DescribeClusterBroker::default()
+                .with_broker_id(broker_id(broker.id))
+                .with_host(text(address.host))
+                .with_is_fenced(broker.is_fenced)
+                .with_port(address.port.into())
+                .with_rack(broker.rack.as_ref().map(text))
+        });
     response
-        .with_cluster_id(text(image.cluster_id))
-        .with_controller_id(broker_id(image.controller))
+        .with_cluster_id(text(metadata.cluster_id))
+        .with_controller_id(request.shard().controller_for_clients(&metadata))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations(
             asked.include_cluster_authorized_operations,

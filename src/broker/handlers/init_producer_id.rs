@@ -1,10 +1,7 @@
 //! InitProducerId, for idempotent producers. Each call gives a new id, as in Kafka.
 
-use std::rc::Rc;
-
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
-use crate::broker::Shard;
 use crate::broker::request::Request;
 use crate::controller::{Command, Outcome};
 use crate::protocol::ErrorCode;
@@ -16,7 +13,7 @@ pub async fn handle(request: &Request, asked: InitProducerIdRequest) -> InitProd
         }
         Some(name) if name.is_empty() => Err(ErrorCode::InvalidRequest),
         Some(_) => Err(ErrorCode::CoordinatorNotAvailable),
-        None => next_id(request.shard()).await,
+        None => next_id(request).await,
     };
     let response = InitProducerIdResponse::default();
     match id {
@@ -29,11 +26,11 @@ pub async fn handle(request: &Request, asked: InitProducerIdRequest) -> InitProd
 }
 
 /// A block of ids is committed before any of it is given out, so no restart gives one twice.
-async fn next_id(shard: &Rc<Shard>) -> Result<u64, ErrorCode> {
-    let mut ids = shard.producer_ids.lock().await;
+async fn next_id(request: &Request) -> Result<u64, ErrorCode> {
+    let mut ids = request.shard().producer_ids.lock().await;
     if ids.is_empty()
         && let Some(Ok(Outcome::ProducerIds(block))) =
-            shard.petition(vec![Command::TakeProducerIds]).await.pop()
+            request.petition(vec![Command::TakeProducerIds], request.short_patience()).await.pop()
     {
         *ids = block;
     }

@@ -1,7 +1,6 @@
 //! Metadata: the brokers, and who leads each partition. Asking for a topic may create it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -12,7 +11,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use super::{
     ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, broker_id, operations, text, topic_name,
 };
-use crate::broker::Shard;
+
 use crate::broker::request::Request;
 use crate::controller::{
     Command, Image, MAX_PARTITIONS_AT_ONCE, NewTopic, Placement, Refusal, Topic, TopicRef,
@@ -27,21 +26,22 @@ pub async fn handle(request: &Request, asked: MetadataRequest) -> MetadataRespon
         asked.topics.filter(|topics| request.version() > 0 || !topics.is_empty()).map(distinct);
     let refusals = match &wanted {
         Some(wanted) if asked.allow_auto_topic_creation && shard.config.auto_create_topics => {
-            create_missing(shard, wanted).await
+            create_missing(request, wanted).await
         }
         _ => BTreeMap::new(),
     };
 
-    let image = shard.image();
+    let metadata = shard.metadata();
+    let image = &metadata.image;
     let mut topics: Vec<_> = match &wanted {
-        Some(wanted) => wanted.iter().map(|topic| look_up(&image, topic, &refusals)).collect(),
-        None => image.topics.values().map(|topic| describe(topic)).collect(),
+        Some(wanted) => wanted.iter().map(|topic| look_up(image, topic, &refusals)).collect(),
+        None => image.topics.values().map(|topic| describe(image, topic)).collect(),
     };
     for topic in &mut topics {
         topic.topic_authorized_operations =
             operations(asked.include_topic_authorized_operations, ALL_TOPIC_OPERATIONS);
     }
-    let brokers = image.brokers.values().map(|broker| {
+    let brokers = image.live_brokers().map(|broker| {
         let address = request.address_of(broker);
         MetadataResponseBroker::default()
             .with_node_id(broker_id(broker.id))
@@ -51,8 +51,8 @@ pub async fn handle(request: &Request, asked: MetadataRequest) -> MetadataRespon
     });
     MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(text(image.cluster_id)))
-        .with_controller_id(broker_id(image.controller))
+        .with_cluster_id(Some(text(metadata.cluster_id)))
+        .with_controller_id(shard.controller_for_clients(&metadata))
         .with_topics(topics)
         .with_cluster_authorized_operations(operations(
             asked.include_cluster_authorized_operations,
@@ -71,10 +71,12 @@ fn distinct(topics: Vec<MetadataRequestTopic>) -> Vec<TopicRef> {
 }
 
 /// Unlike Kafka, this waits, so that the very first answer shows a topic that takes records.
-async fn create_missing(shard: &Rc<Shard>, wanted: &[TopicRef]) -> BTreeMap<TopicName, ErrorCode> {
-    let (image, config) = (shard.image(), &shard.config);
+async fn create_missing(request: &Request, wanted: &[TopicRef]) -> BTreeMap<TopicName, ErrorCode> {
+    let (metadata, config) = (request.shard().metadata(), &request.shard().config);
     let missing = wanted.iter().filter_map(|topic| match topic {
-        TopicRef::Name(name) if image.topic_named(name).is_none() => TopicName::new(name).ok(),
+        TopicRef::Name(name) if metadata.image.topic_named(name).is_none() => {
+            TopicName::new(name).ok()
+        }
         _ => None,
     });
     // The rest are unknown for now, and are created when the client asks again.
@@ -92,7 +94,8 @@ async fn create_missing(shard: &Rc<Shard>, wanted: &[TopicRef]) -> BTreeMap<Topi
             validate_only: false,
         })
     };
-    let outcomes = shard.petition(names.iter().map(create).collect()).await;
+    let outcomes =
+        request.petition(names.iter().map(create).collect(), request.short_patience()).await;
     let refusals =
         names.into_iter().zip(outcomes).filter_map(|(name, outcome)| match outcome.err()? {
             Refusal::Unavailable | Refusal::TopicExists(_) | Refusal::NameReserved(_) => None,
@@ -109,11 +112,11 @@ fn look_up(
     let missing = |error: ErrorCode| MetadataResponseTopic::default().with_error_code(error.code());
     match topic {
         TopicRef::Id(id) => match image.topics.get(id) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None => missing(ErrorCode::UnknownTopicId).with_name(None).with_topic_id(id.0.0),
         },
         TopicRef::Name(name) => match image.topic_named(name) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None if TopicName::new(name).is_err() => {
                 missing(ErrorCode::InvalidTopicException).with_name(Some(topic_name(name)))
             }
@@ -128,9 +131,12 @@ fn look_up(
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
+        let offline = state.replicas.iter().copied().filter(|&node| !image.is_live(node));
         MetadataResponsePartition::default()
+            .with_error_code(state.leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
+            .with_offline_replicas(offline.map(broker_id).collect())
             .with_partition_index(index)
             .with_leader_id(state.leader.map_or(BrokerId(-1), broker_id))
             .with_leader_epoch(state.leader_epoch.to_wire())

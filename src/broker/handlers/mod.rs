@@ -4,6 +4,7 @@ pub mod api_versions;
 pub mod create_topics;
 pub mod delete_topics;
 pub mod describe_cluster;
+pub mod describe_quorum;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod init_producer_id;
@@ -11,6 +12,7 @@ pub mod list_offsets;
 pub mod metadata;
 pub mod offset_for_leader_epoch;
 pub mod produce;
+pub mod quorum;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -20,6 +22,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::topics::PartitionKey;
 use super::{Shard, ShardId};
+use crate::controller::Metadata;
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::LeaderEpoch;
 use crate::replication::Partition;
@@ -94,6 +97,12 @@ struct Question<Q> {
 }
 
 impl Shard {
+    /// Any node takes admin requests, so while the controller is out of reach, clients are sent here.
+    fn controller_for_clients(&self, metadata: &Metadata) -> BrokerId {
+        let controller = metadata.controller.filter(|&node| metadata.image.is_live(node));
+        broker_id(controller.unwrap_or(self.node()))
+    }
+
     fn address<Q>(
         &self,
         topic: &str,

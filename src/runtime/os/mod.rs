@@ -149,6 +149,10 @@ impl Host for Machine {
         self.cpus.clone()
     }
 
+    fn name(&self) -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
     fn file_system(self: Arc<Self>) -> Arc<dyn FileSystem> {
         self
     }

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
@@ -116,6 +117,10 @@ pub struct SimFile {
 impl SimFile {
     pub fn changes(&self) -> u64 {
         self.process.machine.disk_changes()
+    }
+
+    pub fn sync_time(&self) -> Duration {
+        Duration::from_micros(400) + lock(&self.process.machine.0.volume).faults.sync_delay
     }
 
     pub fn sync_changes_before(&self, changes: u64) -> io::Result<()> {

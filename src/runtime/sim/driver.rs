@@ -31,9 +31,9 @@ impl SimDriver {
     }
 
     fn start(&mut self, id: OpId, op: Op) {
-        let due = match op {
-            Op::Sync { .. } | Op::Write { durably: true, .. } => {
-                self.world.after_about(Duration::from_micros(400))
+        let due = match &op {
+            Op::Sync { file } | Op::Write { file, durably: true, .. } => {
+                self.world.after_about(simulated(file).sync_time())
             }
             _ if op.waits_for().is_none() => self.world.after_about(Duration::from_micros(20)),
             _ => self.world.now(),

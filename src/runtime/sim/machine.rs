@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use super::network::Path;
 use super::volume::Volume;
 use super::{World, lock, network};
 use crate::runtime::disk::FileSystem;
@@ -31,6 +32,7 @@ pub(super) struct Hardware {
 pub(super) struct Process {
     pub machine: Machine,
     alive: AtomicBool,
+    frozen: AtomicBool,
 }
 
 impl Machine {
@@ -82,6 +84,32 @@ impl Machine {
         lock(&self.0.volume).lose_unsynced(&mut self.0.world.rng());
     }
 
+    /// Kills the process, and gives the machine an empty disk.
+    pub fn wipe(&self) {
+        self.kill();
+        *lock(&self.0.volume) = Volume::default();
+    }
+
+    /// `SIGSTOP` and `SIGCONT`: its cores take no turns, and its connections stay open.
+    pub fn set_frozen(&self, frozen: bool) {
+        self.process().frozen.store(frozen, Ordering::Relaxed);
+    }
+
+    /// Holds back all that this machine sends to `other`, until [`World::heal_network`].
+    pub fn block_path_to(&self, other: &Self) {
+        self.set_path_to(other, Path::Blocked);
+    }
+
+    /// Makes what this machine sends to `other` take about `delay`, until [`World::heal_network`].
+    pub fn slow_path_to(&self, other: &Self, delay: Duration) {
+        self.set_path_to(other, Path::Slow(delay));
+    }
+
+    /// Makes each sync on a core take about this much longer.
+    pub fn slow_syncs(&self, delay: Duration) {
+        lock(&self.0.volume).faults.sync_delay = delay;
+    }
+
     /// Cuts the power just before the disk makes its `count`th change from now, counting from 0.
     pub fn cut_power_at_disk_change(&self, count: Option<u64>) {
         lock(&self.0.volume).faults.changes_until_power_cut = count;
@@ -102,10 +130,18 @@ impl Machine {
         lock(&self.0.volume).change_count
     }
 
+    fn set_path_to(&self, other: &Self, path: Path) {
+        lock(&self.0.world.0.network).paths.insert((self.address(), other.address()), path);
+    }
+
     pub(super) fn process(&self) -> Arc<Process> {
         let mut current = lock(&self.0.process);
         current.upgrade().unwrap_or_else(|| {
-            let process = Arc::new(Process { machine: self.clone(), alive: true.into() });
+            let process = Arc::new(Process {
+                machine: self.clone(),
+                alive: true.into(),
+                frozen: false.into(),
+            });
             *current = Arc::downgrade(&process);
             process
         })
@@ -115,6 +151,10 @@ impl Machine {
 impl Process {
     pub fn is_alive(&self) -> bool {
         self.alive.load(Ordering::Relaxed)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_alive() && !self.frozen.load(Ordering::Relaxed)
     }
 
     pub fn ensure_alive(&self) -> io::Result<()> {
@@ -145,6 +185,10 @@ impl Host for Process {
 
     fn cpus(&self) -> Vec<usize> {
         vec![0, 1]
+    }
+
+    fn name(&self) -> String {
+        self.machine.address().to_string()
     }
 
     fn file_system(self: Arc<Self>) -> Arc<dyn FileSystem> {

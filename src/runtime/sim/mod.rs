@@ -42,6 +42,7 @@ use super::{Instant, Task, oneshot};
 pub fn run<T: 'static>(seed: u64, story: impl AsyncFnOnce(World) -> T + 'static) -> T {
     let world = World(Arc::new(Shared {
         nanos: AtomicU64::new(0),
+        steps: AtomicU64::new(0),
         chance: Mutex::new(fastrand::Rng::with_seed(seed)),
         agenda: Mutex::default(),
         network: Mutex::default(),
@@ -61,6 +62,7 @@ pub struct World(Arc<Shared>);
 
 struct Shared {
     nanos: AtomicU64,
+    steps: AtomicU64,
     chance: Mutex<fastrand::Rng>,
     agenda: Mutex<Agenda>,
     network: Mutex<Network>,
@@ -79,6 +81,16 @@ impl World {
     /// A machine with two CPUs and an empty disk.
     pub fn add_machine(&self) -> Machine {
         Machine::new(self.clone())
+    }
+
+    /// Opens every path between machines, and makes it quick.
+    pub fn heal_network(&self) {
+        lock(&self.0.network).paths.clear();
+    }
+
+    /// How often every core has been given a turn.
+    pub fn steps(&self) -> u64 {
+        self.0.steps.load(Ordering::Relaxed)
     }
 
     /// A generator that the seed decides.
@@ -131,9 +143,10 @@ impl Simulation {
 
     /// Gives every core a turn, in a random order. If none had anything to do, time jumps.
     fn step(&mut self) {
+        self.world.0.steps.fetch_add(1, Ordering::Relaxed);
         let mut busy = self.start_new_cores() | self.run_due_jobs();
         lock(&self.world.0.chance).shuffle(&mut self.cores);
-        for core in self.cores.iter_mut().filter(|core| core.process.is_alive()) {
+        for core in self.cores.iter_mut().filter(|core| core.process.is_running()) {
             let _entered = core.executor.enter();
             core.executor.submit();
             busy |= core.process.is_alive() && core.executor.turn();
@@ -184,7 +197,8 @@ impl Simulation {
 
     fn next_moment(&mut self, now: Instant) -> Instant {
         let mut agenda = lock(&self.world.0.agenda);
-        let timers = self.cores.iter().filter_map(|core| core.executor.next_timer());
+        let running = self.cores.iter().filter(|core| core.process.is_running());
+        let timers = running.filter_map(|core| core.executor.next_timer());
         let next = timers.chain(agenda.moments.peek().map(|moment| moment.0)).min();
         let next = next.expect("every task waits for something that can never happen").max(now);
         while agenda.moments.peek().is_some_and(|moment| moment.0 <= next) {

@@ -22,9 +22,22 @@ pub struct Network {
     listeners: BTreeMap<SocketAddr, Weak<SimSocket>>,
     machines: u32,
     ports_given: u16,
+    /// By (from, to). A path that is not listed is open and quick.
+    pub paths: BTreeMap<(IpAddr, IpAddr), Path>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    /// What is sent waits, as TCP would send it again, and so does a close.
+    Blocked,
+    Slow(Duration),
 }
 
 impl Network {
+    fn path(&self, from: SocketAddr, to: SocketAddr) -> Path {
+        self.paths.get(&(from.ip(), to.ip())).copied().unwrap_or(Path::Slow(DELAY))
+    }
+
     pub fn new_address(&mut self) -> IpAddr {
         self.machines += 1;
         Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + self.machines).into()
@@ -57,8 +70,17 @@ pub fn listen(process: Arc<Process>, address: SocketAddr) -> io::Result<Arc<dyn 
 pub fn dial(process: Arc<Process>, remote: SocketAddr) -> io::Result<Arc<dyn Endpoint>> {
     let world = process.world().clone();
     let mut network = lock(&world.0.network);
-    let listener = network.listener(remote).ok_or(ErrorKind::ConnectionRefused)?;
     let local = SocketAddr::new(process.machine.address(), network.new_port());
+    if [network.path(local, remote), network.path(remote, local)].contains(&Path::Blocked) {
+        // It never turns writable.
+        let full = Stream { queued_bytes: WINDOW_BYTES, ..Stream::default() };
+        return Ok(SimSocket::new(
+            process,
+            [local, remote],
+            [Arc::default(), Mutex::new(full).into()],
+        ));
+    }
+    let listener = network.listener(remote).ok_or(ErrorKind::ConnectionRefused)?;
     let [there, back]: [Arc<Mutex<Stream>>; 2] = Default::default();
     let accepted =
         SimSocket::new(listener.process.clone(), [remote, local], [there.clone(), back.clone()]);
@@ -72,6 +94,8 @@ struct Stream {
     packets: VecDeque<(Instant, Bytes)>,
     queued_bytes: usize,
     closed: bool,
+    /// Its reader has shut it down, which takes no packet.
+    abandoned: bool,
 }
 
 struct SimSocket {
@@ -92,6 +116,10 @@ impl SimSocket {
         Arc::new(Self { process, local, peer, incoming, outgoing, backlog: Mutex::default() })
     }
 
+    fn path(&self, from: SocketAddr, to: SocketAddr) -> Path {
+        lock(&self.process.world().0.network).path(from, to)
+    }
+
     /// Usually all of `length`, and now and then less.
     fn some_of(&self, length: usize) -> usize {
         let mut chance = self.process.world().rng();
@@ -109,7 +137,12 @@ impl Endpoint for SimSocket {
             Interest::Read => {
                 let incoming = lock(&self.incoming);
                 let now = self.process.world().now();
-                incoming.packets.front().map_or(incoming.closed, |(arrival, _)| *arrival <= now)
+                let has_news = incoming
+                    .packets
+                    .front()
+                    .map_or(incoming.closed, |(arrival, _)| *arrival <= now);
+                has_news && self.path(self.peer, self.local) != Path::Blocked
+                    || incoming.abandoned
                     || !lock(&self.backlog).is_empty()
             }
             Interest::Write => {
@@ -149,15 +182,23 @@ impl Endpoint for SimSocket {
             return Err(ErrorKind::WouldBlock.into());
         }
         let mut outgoing = lock(&self.outgoing);
+        let path = self.path(self.local, self.peer);
+        let knows =
+            || lock(&self.incoming).abandoned || self.path(self.peer, self.local) != Path::Blocked;
         if outgoing.closed {
-            return Err(ErrorKind::BrokenPipe.into());
+            return if knows() {
+                Err(ErrorKind::BrokenPipe.into())
+            } else {
+                Ok(chunks.iter().map(Bytes::len).sum())
+            };
         }
         let mut packet = chunks.concat();
         packet.truncate(self.some_of(packet.len().min(WINDOW_BYTES - outgoing.queued_bytes)));
         let count = packet.len();
         if count > 0 {
             outgoing.queued_bytes += count;
-            outgoing.packets.push_back((self.process.world().after_about(DELAY), packet.into()));
+            let delay = if let Path::Slow(delay) = path { delay } else { DELAY };
+            outgoing.packets.push_back((self.process.world().after_about(delay), packet.into()));
         }
         Ok(count)
     }
@@ -167,7 +208,7 @@ impl Endpoint for SimSocket {
     }
 
     fn shut_down(&self) {
-        lock(&self.incoming).closed = true;
+        *lock(&self.incoming) = Stream { closed: true, abandoned: true, ..Stream::default() };
         lock(&self.outgoing).closed = true;
     }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -25,6 +26,7 @@ pub struct Faults {
     pub changes_until_power_cut: Option<u64>,
     pub fail_next_sync: bool,
     pub full: bool,
+    pub sync_delay: Duration,
 }
 
 #[derive(Default)]

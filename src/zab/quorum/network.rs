@@ -1,0 +1,99 @@
+//! Getting links: taking those that come, and dialling those that the peer wants and lacks.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::links::Links;
+use super::wire::Trouble;
+use super::{Event, QuorumError};
+use crate::config::HostPort;
+use crate::runtime::{self, Instant, Listener, Socket, Task, spawn, timeout_at};
+use crate::zab::State;
+
+/// Counting those that have yet to shake hands. Others wait in the kernel's backlog.
+const MAX_ACCEPTED: usize = 1024;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+pub const MAX_PAUSE: Duration = Duration::from_millis(200);
+
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn keep_accepting<S: State>(listener: Listener, links: Rc<Links<S>>) {
+    let quiet_until = Cell::new(Instant::default());
+    let serve = async |socket: Socket| {
+        let from = socket.peer_address();
+        if let Err(trouble) = links.serve(socket, None).await
+            && !matches!(trouble, Trouble::Ourselves | Trouble::HungUp | Trouble::Io(_))
+            && let Ok(from) = from
+            && quiet_until.get() <= runtime::now()
+        {
+            quiet_until.set(runtime::now() + COMPLAINT_INTERVAL);
+            tracing::warn!("refused a peer connection from {from}: {trouble}");
+        }
+    };
+    stream::repeat(()).then(|()| listener.next()).for_each_concurrent(MAX_ACCEPTED, &serve).await;
+}
+
+/// A task for each address that is wanted.
+#[derive(Default)]
+pub struct Dialler(BTreeMap<HostPort, Task<()>>);
+
+impl Dialler {
+    /// A link that it has made outlives the wish for it.
+    pub fn want<S: State>(&mut self, wanted: BTreeSet<&HostPort>, links: &Rc<Links<S>>) {
+        self.0.retain(|address, _| wanted.contains(address));
+        for address in wanted {
+            if !self.0.contains_key(address) {
+                self.0
+                    .insert(address.clone(), spawn(keep_dialling(address.clone(), links.clone())));
+            }
+        }
+    }
+}
+
+async fn keep_dialling<S: State>(address: HostPort, links: Rc<Links<S>>) {
+    let (mut pause, mut known) = (FIRST_PAUSE, None::<(Trouble, Instant)>);
+    loop {
+        if links.reaches(&address) {
+            (pause, known) = (FIRST_PAUSE, None);
+            links.ended.wait_until(|| !links.reaches(&address)).await;
+        }
+        let (dialled, outcome) = runtime::oneshot::channel();
+        let (to, shared, began) = (address.clone(), links.clone(), runtime::now());
+        spawn(async move { drop(dialled.send(dial(&to, &shared).await)) }).detach();
+        match (outcome.await.unwrap_or(Ok(())), &known) {
+            (Ok(()), _) if runtime::now() - began > MAX_PAUSE => {
+                (pause, known) = (FIRST_PAUSE, None)
+            }
+            (Ok(()), _) => known = None,
+            (Err(Trouble::Ourselves), _) => return,
+            (Err(trouble), Some((last, since))) if trouble == *last => {
+                // A node that restarts is a duplicate of itself until its old links have timed out.
+                if let Trouble::Conflict(conflict) = trouble
+                    && runtime::now() - *since > 2 * links.timeout
+                {
+                    links
+                        .events
+                        .send(Event::Refused(QuorumError::Refused(address.clone(), conflict)));
+                }
+            }
+            (Err(trouble), _) => {
+                tracing::warn!("no link to the peer at {address}: {trouble}");
+                known = Some((trouble, runtime::now()));
+            }
+        }
+        runtime::sleep(pause).await;
+        pause = MAX_PAUSE.min(2 * pause);
+    }
+}
+
+/// Makes one link, and returns when it has ended.
+pub async fn dial<S: State>(address: &HostPort, links: &Links<S>) -> Result<(), Trouble> {
+    let resolved = runtime::resolve(&address.host, address.port).await?;
+    let connecting = timeout_at(runtime::now() + links.timeout, Socket::connect(resolved));
+    links.serve(connecting.await.ok_or(Trouble::Silent)??, Some(address.clone())).await
+}
