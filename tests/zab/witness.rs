@@ -27,6 +27,7 @@ struct Delivery<S> {
 impl<S: State + PartialEq> Witness<S> {
     /// Call it after every flush of every peer.
     pub fn observe(&mut self, peer: &Peer<S>) -> Result<(), Broken> {
+        self.observe_log(peer)?;
         if peer.leader() == Some(peer.me()) {
             self.observe_leader(peer)?;
         }
@@ -38,7 +39,8 @@ impl<S: State + PartialEq> Witness<S> {
             }
         }
         // A state shows every delivery and their order, so this covers whole prefixes.
-        let agrees = |ours: &Delivery<S>| ours.zxid == peer.committed() && ours.state == *peer.state();
+        let agrees =
+            |ours: &Delivery<S>| ours.zxid == peer.committed() && ours.state == *peer.state();
         let agrees = length == 0 || self.delivered.get(length as usize - 1).is_some_and(agrees);
         require(agrees, "PrefixConsistency, Agreement and TotalOrder")
     }
@@ -68,11 +70,17 @@ impl<S: State + PartialEq> Witness<S> {
             let has_it = history.holds(zxid) && history.length_at(zxid) == Some(last as u64 + 1);
             require(has_it, "every commit is in every later leader's log")?;
         }
-        let start = Zxid::new(epoch, 0);
-        let inherited = history.floor(start);
-        require(inherited.is_none_or(|zxid| zxid <= leader.committed()), "PrimaryIntegrity")?;
+        let inherited = history.floor(Zxid::new(epoch, 0));
+        require(inherited.is_none_or(|zxid| zxid <= leader.committed()), "PrimaryIntegrity")
+    }
 
-        for Proposal { zxid, change } in history.between(start, history.last()) {
+    /// Whoever is first seen with a proposal has made it, though it may have resigned since.
+    fn observe_log(&mut self, peer: &Peer<S>) -> Result<(), Broken> {
+        let (history, me) = (peer.history(), peer.me().identity);
+        for Proposal { zxid, change } in history.between(Zxid::default(), history.last()) {
+            if !self.proposed.contains_key(zxid) {
+                require(*self.leaders.entry(zxid.epoch()).or_insert(me) == me, "Leadership")?;
+            }
             let first = self.proposed.entry(*zxid).or_insert_with(|| change.clone());
             require(first == change, "a zxid is given once")?;
         }
