@@ -36,6 +36,12 @@ pub use frame::{Frame, MAX_RESPONSE_BYTES, Pending};
 pub use routing::{Leader, Partition, Topic};
 pub use transport::{Transport, block_on};
 
+#[doc(hidden)] // For simulations, which cannot use this client.
+pub use crate::{
+    broker::{QuorumRequest, QuorumResponse},
+    protocol::Private,
+};
+
 /// The way to a cluster. It keeps no connection, so one request that fails never spoils the next.
 pub struct Client {
     transport: Transport,

@@ -125,6 +125,12 @@ impl Machine {
         lock(&self.0.volume).faults.full = full;
     }
 
+    /// Ends a freeze and every fault of the disk, and calls off those that were to come.
+    pub fn mend(&self) {
+        self.set_frozen(false);
+        lock(&self.0.volume).faults = Default::default();
+    }
+
     /// How many changes the disk has made, syncs included.
     pub fn disk_changes(&self) -> u64 {
         lock(&self.0.volume).change_count

@@ -1,0 +1,253 @@
+//! Random faults under load. Each seed draws a cluster and its own mix of faults, and then goes
+//! through rounds of harm and healing. After each, all must settle and every promise must hold.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ringwater::runtime::sim::{self, Machine, World};
+use ringwater::runtime::{Task, sleep, spawn};
+use ringwater::zab::{NodeId, VoterChange};
+
+use super::load::Load;
+use super::repair::Damage;
+use super::{Cluster, change_voters, isolate};
+use crate::seeds;
+
+const ROUNDS: usize = 2;
+const FAULTS_A_ROUND: usize = 10;
+
+/// Short, so that more happens for each heartbeat that is simulated.
+const SETTINGS: [(&str, &str); 2] =
+    [("controller.quorum.fetch.timeout.ms", "200"), ("broker.session.timeout.ms", "100")];
+
+/// The reasons for which a node may give up. A restart is refused while its old links linger.
+const EXCUSES: [&str; 3] = ["Input/output error", "No space left", "already has the id"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    Kill,
+    PowerCut,
+    /// Between two operations of its disk.
+    PowerCutSoon,
+    PowerCutOfAll,
+    Freeze,
+    OneWayPartition,
+    Isolation,
+    /// Each of the next few leaders is cut off the moment that it is established.
+    Ambush,
+    SlowPath,
+    SlowDisk,
+    FullDisk,
+    FailedSync,
+    Wipe,
+    DamagedLog,
+    VoterChange,
+}
+
+#[rustfmt::skip]
+const FAULTS: [Fault; 15] = {
+    use Fault::*;
+    [Kill, PowerCut, PowerCutSoon, PowerCutOfAll, Freeze, OneWayPartition, Isolation, Ambush, SlowPath,
+     SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, VoterChange]
+};
+
+#[derive(Debug, Default)]
+struct Tally {
+    seeds: u64,
+    steps: u64,
+    commits: usize,
+    leaders: usize,
+    faults: BTreeMap<Fault, u64>,
+}
+
+#[test]
+fn a_cluster_keeps_its_promises_through_random_faults_and_recovers() {
+    let mut tally = Tally::default();
+    for seed in seeds(300) {
+        tally = sim::run(seed, async move |world| Chaos::new(&world, tally).run().await);
+    }
+    println!("{tally:#?}");
+}
+
+struct Chaos {
+    cluster: Cluster,
+    load: Load,
+    rng: fastrand::Rng,
+    tally: Tally,
+    /// Requests to change the voters, made in this round.
+    changes: Vec<Task<()>>,
+    /// Who may lose its log. A second loss waits until the first is repaired, and so does any change
+    /// that takes a vote away, since the rest might then be no majority.
+    expendable: Vec<u32>,
+    has_lost_a_log: bool,
+}
+
+impl Chaos {
+    fn new(world: &World, tally: Tally) -> Self {
+        let mut rng = world.rng();
+        let voters = rng.choice([1, 3, 3, 3, 5]).unwrap();
+        let mut cluster = Cluster::plan(world, voters, rng.u32(0..=2), &SETTINGS);
+        for node in cluster.nodes() {
+            cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();
+            cluster.config(node).shards = Some(rng.choice([1, 1, 1, 2]).unwrap());
+        }
+        let (changes, expendable) = Default::default();
+        Self { cluster, load: Load::new(), rng, tally, changes, expendable, has_lost_a_log: false }
+    }
+
+    async fn run(mut self) -> Tally {
+        let mut mix = FAULTS.to_vec();
+        self.rng.shuffle(&mut mix);
+        mix.truncate(self.rng.usize(3..=FAULTS.len()));
+        // Half of the clusters are harmed while they form.
+        self.cluster.nodes().for_each(|node| self.cluster.start(node));
+        if self.rng.bool() {
+            self.heal().await;
+        }
+        for _ in 0..ROUNDS {
+            let pause = Duration::from_millis(self.rng.choice([10, 50, 200]).unwrap());
+            self.load.start(&self.cluster, pause);
+            for _ in 0..FAULTS_A_ROUND {
+                let fault = *self.rng.choice(&mix).unwrap();
+                if self.inflict(fault).await.is_some() {
+                    *self.tally.faults.entry(fault).or_default() += 1;
+                }
+                self.pause().await;
+                self.relent().await;
+            }
+            self.heal().await;
+            self.load.verify(&self.cluster).await;
+        }
+        let Self { cluster, mut tally, .. } = self;
+        tally.seeds += 1;
+        tally.steps += cluster.world.steps();
+        tally.commits += cluster.seen().witness.length();
+        tally.leaders += cluster.seen().witness.leader_count();
+        tally
+    }
+
+    /// `None` if the fault cannot be had now.
+    async fn inflict(&mut self, fault: Fault) -> Option<()> {
+        let Self { cluster, rng, .. } = self;
+        let any = |rng: &mut fastrand::Rng| rng.u32(1..=cluster.seats.len() as u32);
+        let (node, other) = (cluster.leader().filter(|_| rng.bool()).unwrap_or(any(rng)), any(rng));
+        let (machine, millis) = (cluster.machine(node), Duration::from_millis);
+        match fault {
+            Fault::Kill => cluster.end(node, Machine::kill).await,
+            Fault::PowerCut => {
+                // A machine without power closes no connection.
+                cluster.isolate(node);
+                cluster.end(node, Machine::cut_power).await;
+            }
+            Fault::PowerCutSoon => machine.cut_power_at_disk_change(Some(rng.u64(..12))),
+            Fault::PowerCutOfAll => {
+                cluster.nodes().for_each(|node| cluster.machine(node).cut_power())
+            }
+            Fault::Freeze => machine.set_frozen(true),
+            Fault::OneWayPartition if rng.bool() => machine.block_path_to(cluster.machine(other)),
+            Fault::OneWayPartition => cluster.machine(other).block_path_to(machine),
+            Fault::Isolation => cluster.isolate(node),
+            Fault::Ambush => self.ambush().await?,
+            Fault::SlowPath => machine.slow_path_to(cluster.machine(other), millis(rng.u64(1..60))),
+            Fault::SlowDisk => machine.slow_syncs(millis(rng.u64(1..40))),
+            Fault::FullDisk => machine.set_disk_full(true),
+            Fault::FailedSync => machine.fail_next_sync(),
+            Fault::Wipe | Fault::DamagedLog => self.lose_log(node, fault).await?,
+            Fault::VoterChange => {
+                let adds = self.has_lost_a_log || rng.bool();
+                let change = if adds {
+                    VoterChange::Add(NodeId(other))
+                } else {
+                    VoterChange::Remove(NodeId(node))
+                };
+                let through = cluster.address(any(rng));
+                self.changes.push(spawn(async move { drop(change_voters(through, change).await) }));
+                self.expendable.clear();
+            }
+        }
+        Some(())
+    }
+
+    async fn ambush(&mut self) -> Option<()> {
+        let cluster = &self.cluster;
+        cluster.isolate(cluster.leader()?);
+        for _ in 0..self.rng.u8(1..4) {
+            let machines: Vec<_> =
+                cluster.nodes().map(|node| cluster.machine(node).clone()).collect();
+            let (world, cuts_power) = (cluster.world.clone(), self.rng.u8(..4) == 0);
+            cluster.seen().ambushes.push(Box::new(move |leader| {
+                world.heal_network();
+                isolate(&machines[leader as usize - 1], &machines);
+                machines.iter().filter(|_| cuts_power).for_each(Machine::cut_power);
+            }));
+        }
+        for _ in 0..15 {
+            if !cluster.seen().ambushes.is_empty() {
+                cluster.nodes().for_each(|node| cluster.start(node));
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+        Some(())
+    }
+
+    async fn lose_log(&mut self, node: u32, fault: Fault) -> Option<()> {
+        self.expendable.contains(&node).then_some(())?;
+        (self.expendable, self.has_lost_a_log) = (Vec::new(), true);
+        let cluster = &mut self.cluster;
+        if fault == Fault::Wipe {
+            cluster.end(node, Machine::wipe).await;
+            // What it acknowledged just before may still be on its way.
+            sleep(Duration::from_millis(10)).await;
+            self.load.forget_records_on(node);
+        } else {
+            cluster.end(node, Machine::kill).await;
+            self.rng.choice(Damage::ALL).unwrap().inflict(cluster.machine(node));
+        }
+        // A lone founder that nobody can reach would found a second cluster.
+        if cluster.config(node).founders() == [node] {
+            cluster.config(node).join =
+                cluster.nodes().map(|node| cluster.peer_address(node)).collect();
+        }
+        Some(())
+    }
+
+    /// As long as a message, a sync, an election or a timeout takes.
+    async fn pause(&mut self) {
+        let longest = self.rng.choice([0.0005, 0.005, 0.05, 0.05, 0.5]).unwrap();
+        sleep(Duration::from_secs_f64(longest * self.rng.f64())).await;
+    }
+
+    /// Undoes some of the harm, so that there is mostly a quorum to harm again.
+    async fn relent(&mut self) {
+        if self.rng.u8(..3) == 0 {
+            self.cluster.world.heal_network();
+        }
+        for node in self.cluster.nodes().filter(|_| self.rng.bool()) {
+            self.cluster.machine(node).set_frozen(false);
+            self.cluster.machine(node).set_disk_full(false);
+            self.cluster.start(node);
+        }
+        self.pause().await;
+    }
+
+    async fn heal(&mut self) {
+        let cluster = &self.cluster;
+        cluster.seen().ambushes.clear();
+        cluster.world.heal_network();
+        cluster.nodes().for_each(|node| cluster.machine(node).mend());
+        self.load.stop();
+        cluster.settle().await;
+        futures_util::future::join_all(self.changes.drain(..)).await;
+        // Long enough for what was delayed to arrive, and for any fencing that was due.
+        sleep(Duration::from_millis(500)).await;
+        cluster.settle().await;
+
+        for (node, reason) in std::mem::take(&mut cluster.seen().exits) {
+            assert!(EXCUSES.iter().any(|excuse| reason.contains(excuse)), "node {node}: {reason}");
+        }
+        let voters = cluster.voters();
+        self.expendable =
+            cluster.nodes().filter(|node| voters.len() > 2 || !voters.contains(node)).collect();
+        self.has_lost_a_log = false;
+    }
+}
