@@ -61,12 +61,26 @@ struct Tally {
 }
 
 #[test]
-fn a_cluster_keeps_its_promises_through_random_faults_and_recovers() {
-    let mut tally = Tally::default();
-    for seed in seeds(300) {
-        tally = sim::run(seed, async move |world| Chaos::new(&world, tally).run().await);
-    }
-    println!("{tally:#?}");
+fn one_voter_keeps_its_promises_through_random_faults_and_recovers() {
+    run(1, seeds(60));
+}
+
+#[test]
+fn three_voters_keep_their_promises_through_random_faults_and_recover() {
+    run(3, seeds(160));
+}
+
+#[test]
+fn five_voters_keep_their_promises_through_random_faults_and_recover() {
+    run(5, seeds(60));
+}
+
+/// `voters` is how many found the cluster. It has up to two observers, and changes from there.
+fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
+    let tally = seeds.fold(Tally::default(), |tally, seed| {
+        sim::run(seed, async move |world| Chaos::new(&world, voters, tally).run().await)
+    });
+    println!("{voters} voters: {tally:?}");
 }
 
 struct Chaos {
@@ -83,9 +97,9 @@ struct Chaos {
 }
 
 impl Chaos {
-    fn new(world: &World, tally: Tally) -> Self {
+    fn new(world: &World, voters: u32, tally: Tally) -> Self {
         let mut rng = world.rng();
-        let voters = rng.choice([1, 3, 3, 3, 5]).unwrap();
+
         let mut cluster = Cluster::plan(world, voters, rng.u32(0..=2), &SETTINGS);
         for node in cluster.nodes() {
             cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();

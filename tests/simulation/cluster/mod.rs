@@ -22,7 +22,7 @@ use ringwater::node::Node;
 
 use ringwater::runtime::sim::{Machine, World};
 use ringwater::runtime::{self, sleep, spawn};
-use ringwater::zab::{Identity, Membership, Peer, Role, VoterChange, Zxid};
+use ringwater::zab::{Identity, Mark, Membership, Peer, Role, VoterChange, Zxid};
 
 use self::witness::Witness;
 use crate::node::settings;
@@ -62,13 +62,13 @@ struct Life {
     token: Arc<()>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct View {
     identity: Identity,
     role: Role,
     is_current: bool,
     committed: Zxid,
-    last: Zxid,
+    mark: Mark,
     membership: Option<Arc<Membership>>,
 }
 
@@ -230,7 +230,7 @@ impl Cluster {
         let (Some(leader), Some(ours)) = (leader, self.view(node)) else { return false };
         let (id, membership) = (ours.identity.node, leader.membership.unwrap());
         let is_live = self.seen().witness.state().is_live(id);
-        (ours.is_current && ours.committed == leader.last && self.is_ready(node) && is_live)
+        (ours.is_current && ours.committed == leader.mark.last && self.is_ready(node) && is_live)
             && membership.outgoing.is_none()
             && membership.voter(id).is_none_or(|voter| voter.identity == ours.identity)
     }
@@ -254,18 +254,22 @@ impl Cluster {
 
 impl Seen {
     fn watch(&mut self, node: u32, peer: &Peer<Image>) {
-        let leaders = self.witness.leader_count();
-        if let Err(invariant) = self.witness.observe(peer) {
-            panic!("node {node} broke an invariant: {invariant}");
-        }
-        self.lives.entry(node).or_default().view = Some(View {
+        let view = Some(View {
             identity: peer.me().identity,
             role: peer.role(),
             is_current: peer.is_current(),
             committed: peer.committed(),
-            last: peer.history().last(),
+            mark: peer.history().mark(),
             membership: peer.history().membership().cloned(),
         });
+        // Most steps are heartbeats, which change nothing.
+        if std::mem::replace(&mut self.lives.entry(node).or_default().view, view.clone()) == view {
+            return;
+        }
+        let leaders = self.witness.leader_count();
+        if let Err(invariant) = self.witness.observe(peer) {
+            panic!("node {node} broke an invariant: {invariant}");
+        }
         if self.witness.leader_count() > leaders
             && let Some(ambush) = self.ambushes.pop()
         {
