@@ -18,7 +18,7 @@ use super::topics::{Route, Topics};
 use super::{Inbox, ShardAddress, ShardId};
 use crate::config::NodeConfig;
 use crate::controller::{self, Metadata, Topic};
-use crate::metrics::{ShardReport, Traffic};
+use crate::metrics::{ClusterReport, ShardReport, Traffic};
 use crate::record::Checker;
 use crate::runtime::{self, BufferPool, Instant, Mutex, Notify, spawn};
 use crate::storage::{DataDir, Share, StorageError, Store};
@@ -123,7 +123,16 @@ impl Shard {
         let used = topics.routes().filter(|route| route.traffic() != Traffic::default());
         let syncs = self.store.sync_latencies();
         let syncs = [("journal", &syncs.journal), ("segments", &syncs.segments)];
+        let metadata = self.metadata();
+        let live_brokers = metadata.image.live_brokers().count();
         ShardReport {
+            cluster: ClusterReport {
+                has_leader: metadata.controller.is_some(),
+                is_leader: metadata.controller == Some(self.node()),
+                epoch: metadata.epoch.0,
+                live_brokers,
+                fenced_brokers: metadata.image.brokers.len() - live_brokers,
+            },
             load: runtime::load(),
             connections: self.connections.count(),
             partitions: owned().count(),

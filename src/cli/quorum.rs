@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::io::Write;
+use std::path::PathBuf;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -10,6 +11,8 @@ use serde::Serialize;
 use super::target::Target;
 use crate::client::{self, Client};
 use crate::controller::Broker;
+use crate::node::recover_quorum;
+use crate::runtime::{self, DriverChoice};
 use crate::zab::{NodeId, NodeStatus, Status, VoterChange};
 
 /// Show the metadata quorum, or change its voters
@@ -32,10 +35,20 @@ enum Action {
     Add { node_id: u32 },
     /// Take a node's vote away; if it is running, it goes on as an observer
     Remove { node_id: u32 },
+    /// When a majority of the voters is gone for good, make one stopped node the only voter
+    ///
+    /// Changes to the metadata that this node never received are lost. The cluster gets a new id,
+    /// and every other node must have its `quorum` directory deleted before it can join.
+    Recover {
+        /// The stopped node's data directory
+        #[arg(long, value_name = "DIR")]
+        data_dir: PathBuf,
+    },
 }
 
 pub fn run(Args { action, target, json }: Args) -> Result<(), Box<dyn Error>> {
     let change = match action {
+        Action::Recover { data_dir } => return recover(data_dir, json),
         Action::Status => None,
         Action::Add { node_id } => Some(VoterChange::Add(NodeId(node_id))),
         Action::Remove { node_id } => Some(VoterChange::Remove(NodeId(node_id))),
@@ -50,6 +63,18 @@ pub fn run(Args { action, target, json }: Args) -> Result<(), Box<dyn Error>> {
         (None, None) => Err("this node has no leader; start a majority of the voters".into()),
         _ => Ok(()),
     }
+}
+
+fn recover(data_dir: PathBuf, json: bool) -> Result<(), Box<dyn Error>> {
+    let recovering = async move { recover_quorum(&data_dir).await };
+    let cluster_id = runtime::block_on(DriverChoice::Auto, recovering)??.to_string();
+    let text = match json {
+        true => serde_json::json!({ "cluster_id": cluster_id }).to_string(),
+        false => format!(
+            "This node is now the only voter of cluster {cluster_id}. Stop every other node and delete its quorum directory, and then start them all."
+        ),
+    };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
 #[derive(Serialize)]

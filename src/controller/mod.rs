@@ -24,7 +24,7 @@ pub use self::placement::Placement;
 use self::report::Reporter;
 pub use self::topics::{MAX_PARTITIONS_AT_ONCE, NewTopic, TopicRef};
 use crate::storage::Id;
-use crate::zab::{self, Answered, NodeId, Peer, Quorum, QuorumError, Unknown, Zxid};
+use crate::zab::{self, Answered, Epoch, NodeId, Peer, Quorum, QuorumError, Unknown, Zxid};
 
 /// What is committed, as far as this node knows.
 #[derive(Clone, Debug)]
@@ -34,6 +34,8 @@ pub struct Metadata {
     pub cluster_id: Id,
     /// `None` while this node has no leader.
     pub controller: Option<NodeId>,
+    /// Of the last leader that this node has synchronised with.
+    pub epoch: Epoch,
     pub image: Image,
 }
 
@@ -92,15 +94,14 @@ impl Controller {
             watch(peer);
             reporter.note(peer);
             absences.note(peer);
-            let (version, controller) =
-                (peer.committed(), peer.leader().map(|it| it.identity.node));
+            let (version, epoch) = (peer.committed(), peer.history().mark().current);
+            let controller = peer.leader().map(|leader| leader.identity.node);
+            let news = Some((version, epoch, controller));
             if let Some(cluster_id) = peer.cluster_id()
-                && published.replace((version, controller)) != Some((version, controller))
+                && std::mem::replace(&mut published, news) != news
             {
-                publish(
-                    Metadata { version, cluster_id, controller, image: peer.state().clone() }
-                        .into(),
-                );
+                let image = peer.state().clone();
+                publish(Metadata { version, cluster_id, controller, epoch, image }.into());
             }
         });
         let chores = join(absences.keep_fencing(&handle), reporter.keep_reminding());

@@ -38,9 +38,21 @@ impl AddAssign for Traffic {
     }
 }
 
+/// The cluster, as one node sees it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClusterReport {
+    pub has_leader: bool,
+    pub is_leader: bool,
+    pub epoch: u32,
+    pub live_brokers: usize,
+    pub fenced_brokers: usize,
+}
+
 /// One shard's figures at one moment.
 #[derive(Debug, Default)]
 pub struct ShardReport {
+    /// The same on every shard, give or take a moment.
+    pub cluster: ClusterReport,
     pub load: Load,
     pub connections: usize,
     pub partitions: usize,

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::latencies::BOUNDS_MICROS;
-use super::{Distribution, ShardReport, Traffic};
+use super::{ClusterReport, Distribution, ShardReport, Traffic};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -39,6 +39,20 @@ const SHARD_GAUGES: [Metric<ShardReport, usize>; 4] = [
     }),
     ("shard_queued_request_bytes", "Bytes of requests and unsent responses.", |shard| {
         shard.queued_request_bytes
+    }),
+];
+
+const CLUSTER_GAUGES: [Metric<ClusterReport, i64>; 5] = [
+    ("quorum_has_leader", "1 if this node is in touch with the quorum's leader.", |it| {
+        it.has_leader.into()
+    }),
+    ("quorum_is_leader", "1 if this node leads the quorum, and so is the controller.", |it| {
+        it.is_leader.into()
+    }),
+    ("quorum_epoch", "Rises with each election.", |it| it.epoch.into()),
+    ("brokers_live", "Registered brokers that are not fenced.", |it| it.live_brokers as i64),
+    ("brokers_fenced", "Registered brokers that are starting or gone.", |it| {
+        it.fenced_brokers as i64
     }),
 ];
 
@@ -84,6 +98,11 @@ impl Collector for Page {
             self.sum(|shard| &shard.sync_latency),
         )?;
 
+        let cluster = self.0.first().map(|shard| shard.cluster).unwrap_or_default();
+        for (name, help, read) in CLUSTER_GAUGES {
+            page.encode_descriptor(name, help, None, MetricType::Gauge)?
+                .encode_gauge(&read(&cluster))?;
+        }
         for (name, help, read) in SHARD_COUNTERS {
             let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
             for (number, shard) in self.0.iter().enumerate() {

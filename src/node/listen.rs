@@ -1,9 +1,12 @@
 //! Listening, and dealing new connections out to the shards.
 
 use std::io::ErrorKind;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures_util::future::{Either, join_all, select};
 
 use super::NodeError;
 use crate::broker::ShardAddress;
@@ -12,6 +15,9 @@ use crate::runtime::{self, Listener, Semaphore};
 
 /// The ring of a process that was killed holds its port until the kernel has torn it down.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How long callers wait in the backlog of a node that has yet to find its quorum.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(2);
 
 /// `flag` is how the user would choose another address.
 pub async fn bind(address: &HostPort, flag: &str) -> Result<Listener, NodeError> {
@@ -34,6 +40,23 @@ pub async fn bind(address: &HostPort, flag: &str) -> Result<Listener, NodeError>
             }
             outcome => return outcome.map_err(explain),
         }
+    }
+}
+
+/// Awaits `start`. If that drags on, callers are hung up on meanwhile, so that they try another node.
+pub async fn turning_away<T>(
+    listeners: [Option<&Listener>; 2],
+    start: impl Future<Output = T>,
+) -> T {
+    let turn_away = async |listener: &Listener| {
+        runtime::sleep(BACKLOG_PATIENCE).await;
+        loop {
+            drop(listener.next().await);
+        }
+    };
+    match select(pin!(start), join_all(listeners.into_iter().flatten().map(&turn_away))).await {
+        Either::Left((output, _)) => output,
+        Either::Right(_) => unreachable!("there is a client listener"),
     }
 }
 

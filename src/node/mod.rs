@@ -16,6 +16,7 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 
 use self::cores::Cores;
+pub use self::quorum::recover_quorum;
 use self::registration::Registration;
 use crate::broker::{Placer, ShardAddress, ShardId, ShardPlan, shard_mailbox};
 use crate::config::{ConfigError, HostPort, NodeConfig};
@@ -84,6 +85,8 @@ impl Node {
         let (controller, mut publications) =
             quorum::start_controller(&mut cores, &config, options, watch).await?;
         let registering = Registration::register(broker, controller.clone(), &mut publications);
+        let registering =
+            listen::turning_away([Some(&listener), http_listener.as_ref()], registering);
         let registration = Rc::new(cores.unless_failed(registering).await?);
         let metadata = registration.metadata();
         let tidied = on_disk.into_iter().map(|found| tidy(&data_dir, found, node, &metadata.image));

@@ -42,6 +42,8 @@ pub struct Proposal<P> {
 pub enum Change<P> {
     Payload(Arc<P>),
     Membership(Arc<Membership>),
+    /// Its commit shows that its leader had not been deposed when it was proposed.
+    Nothing,
 }
 
 /// How far a history has come.

@@ -27,7 +27,7 @@ pub use self::message::{
 };
 pub use self::peer::{Input, LinkId, Output, Peer};
 pub use self::quorum::{
-    Answered, Conflict, Handle, Network, Options, Quorum, QuorumError, Unknown,
+    Answered, Conflict, Handle, Network, Options, Quorum, QuorumError, Unknown, secede,
 };
 pub use self::status::{NodeStatus, Role, Status};
 
@@ -39,7 +39,8 @@ pub trait State: Clone + Default + 'static {
     type Payload: Datum;
 
     /// The leader calls this on a state that shows all earlier proposals, committed or not. The
-    /// reply is held back until they, and this payload, have been committed.
+    /// reply is held back until those and one more have been committed, so even a reply without a
+    /// payload is never out of date.
     fn decide(&self, request: Self::Request) -> (Option<Self::Payload>, Self::Reply);
 
     /// It must do the same on every node.

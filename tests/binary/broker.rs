@@ -35,18 +35,27 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn start(mut command: Command) -> Self {
+    pub fn start(command: Command) -> Self {
+        Self::launch(command).ready()
+    }
+
+    /// Does not wait, since the nodes of a cluster become ready only together.
+    pub fn launch(mut command: Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let log = BufReader::new(process.stderr.take().unwrap());
-        let mut broker = Self { process, log, greeting: String::new() };
-        while !broker.greeting.contains("ready for clients") {
-            assert!(
-                broker.log.read_line(&mut broker.greeting).unwrap() > 0,
-                "it exited: {}",
-                broker.greeting
-            );
+        Self { process, log, greeting: String::new() }
+    }
+
+    pub fn ready(mut self) -> Self {
+        self.wait_for_line("ready for clients");
+        self
+    }
+
+    pub fn wait_for_line(&mut self, part: &str) {
+        while !self.greeting.contains(part) {
+            let count = self.log.read_line(&mut self.greeting).unwrap();
+            assert!(count > 0, "it exited: {}", self.greeting);
         }
-        broker
     }
 
     pub fn pid(&self) -> u32 {
@@ -74,7 +83,7 @@ impl Broker {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
         let mut log = String::new();
         self.log.read_to_string(&mut log).unwrap();
-        assert!(self.process.wait().unwrap().success() && log.contains("stopped cleanly"), "{log}");
+        assert!(self.process.wait().unwrap().success() && log.contains(" stopped "), "{log}");
         log
     }
 

@@ -35,14 +35,36 @@ fn config(address: &str, settings: &[(&str, &str)]) -> ClientConfig {
     config
 }
 
+pub type Admin = AdminClient<DefaultClientContext>;
+
+pub fn admin(address: &str) -> Admin {
+    config(address, &[]).create().unwrap()
+}
+
 pub fn create_topic(address: &str, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-    let admin: AdminClient<DefaultClientContext> = config(address, &[]).create().unwrap();
+    try_create_topic(&admin(address), name, partitions, settings, PATIENCE).unwrap();
+}
+
+pub fn try_create_topic(
+    admin: &Admin,
+    name: &str,
+    partitions: i32,
+    settings: &[(&str, &str)],
+    timeout: Duration,
+) -> Result<(), String> {
     let topic = NewTopic {
         config: settings.to_vec(),
         ..NewTopic::new(name, partitions, TopicReplication::Fixed(1))
     };
-    let mut creating = Box::pin(admin.create_topics([&topic], &AdminOptions::new()));
-    wait_for("the topic", || creating.as_mut().now_or_never()).unwrap().remove(0).unwrap();
+    let mut creating = Box::pin(
+        admin.create_topics([&topic], &AdminOptions::new().request_timeout(Some(timeout))),
+    );
+    let outcomes = wait_for("the topic", || creating.as_mut().now_or_never());
+    outcomes
+        .map_err(|error| error.to_string())?
+        .remove(0)
+        .map(drop)
+        .map_err(|(_, code)| code.to_string())
 }
 
 type Place = Result<(i32, i64), String>;

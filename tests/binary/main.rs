@@ -2,6 +2,7 @@
 
 mod broker;
 mod clients;
+mod cluster;
 mod command_line;
 mod crashes;
 mod kafka;

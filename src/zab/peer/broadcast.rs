@@ -44,8 +44,11 @@ impl<S: State> Broadcast<S> {
         origin: Origin,
         request: Request<S::Request>,
     ) {
+        let next = local.history.last().next_in(self.epoch);
+        let Some(next) = next.filter(|_| !self.is_over(local)) else {
+            return origin.abandon(local);
+        };
         let response = match request {
-            _ if self.is_over(local) => return origin.abandon(local),
             Request::Decide(request) => {
                 let (payload, reply) = self.working.decide(request);
                 if let Some(payload) = payload {
@@ -66,11 +69,20 @@ impl<S: State> Broadcast<S> {
                 return origin.answer(local, Response::Described(status.into()));
             }
         };
-        self.answers.push_back((local.history.last(), origin, response));
+        // Even a refusal waits for a later commit, or a deposed leader would give it from old state.
+        self.answers.push_back((next, origin, response));
+    }
+
+    /// Makes the proposals that no request makes.
+    pub fn tend(&mut self, local: &mut Local<S>, learners: &Learners) {
+        self.tend_membership(local, learners);
+        if self.answers.back().is_some_and(|(awaited, ..)| local.history.last() < *awaited) {
+            self.propose(local, Change::Nothing);
+        }
     }
 
     /// Finishes a change of voters, or begins one that nobody has to ask for.
-    pub fn tend_membership(&mut self, local: &mut Local<S>, learners: &Learners) {
+    fn tend_membership(&mut self, local: &mut Local<S>, learners: &Learners) {
         if !local.history.has_membership_by(local.committed) || self.is_over(local) {
             return;
         }

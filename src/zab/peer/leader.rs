@@ -176,7 +176,7 @@ impl<S: State> Leader<S> {
             }
         }
         if let Phase::Broadcast(broadcast) = &mut self.phase {
-            broadcast.tend_membership(local, &self.learners);
+            broadcast.tend(local, &self.learners);
         }
     }
 

@@ -19,6 +19,7 @@ pub use self::handle::{Answered, Handle, Unknown};
 use self::handle::{Caller, Petition};
 use self::links::{Links, TICKS_PER_TIMEOUT};
 use self::network::{Dialler, MAX_PAUSE, dial, keep_accepting};
+pub use self::store::secede;
 use self::store::{Opened, Write, keep_writing};
 pub use self::wire::Conflict;
 use self::wire::{Hello, Trouble};

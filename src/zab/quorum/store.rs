@@ -8,7 +8,9 @@ use super::{Event, Options};
 use crate::runtime::mailbox::{Address, Mailbox};
 use crate::runtime::{self, Disk, FileError, unblock};
 use crate::storage::{Id, StorageError};
-use crate::zab::{Datum, Entry, History, Identity, State};
+use crate::zab::{
+    Change, Datum, Entry, Epoch, History, Identity, Member, Membership, Proposal, State, Zxid,
+};
 
 const LOG_FILE: &str = "log";
 const DAMAGED_FILE: &str = "log.damaged";
@@ -84,6 +86,29 @@ fn find<P: Datum>(
         found => found?,
     };
     Ok((found, disk.list(directory)?.iter().any(|entry| entry.name == DAMAGED_FILE)))
+}
+
+/// For when a majority of the voters is gone for good: makes the stopped node whose log is in
+/// `directory` the only voter, with all that it has logged. Commits that it lacks are lost.
+///
+/// The cluster gets a new id, which is returned, so that no node with another history can mix it in.
+pub async fn secede<P: Datum>(directory: &Path) -> Result<Id, StorageError> {
+    let path = directory.join(LOG_FILE);
+    let found = unblock(move |disk| Log::read::<P>(disk, &path)).await?;
+    let Some((mut log, mut history)) = found.filter(|(_, history)| history.snapshot().is_some())
+    else {
+        return Err(StorageError::Unusable(format!(
+            "{} holds no metadata; choose another node",
+            directory.display()
+        )));
+    };
+    let (cluster_id, epoch) = (Id::random(), Epoch(history.mark().accepted.0 + 1));
+    let voters = vec![Member { identity: log.owner().identity, address: None }];
+    let change = Change::Membership(Membership { cluster_id, voters, outgoing: None }.into());
+    history.replay(Entry::AcceptedEpoch(epoch));
+    history.replay(Entry::Proposal(Proposal { zxid: Zxid::new(epoch, 1), change }));
+    log.replace(history.to_entries()).await?;
+    Ok(cluster_id)
 }
 
 pub struct Write<P> {

@@ -53,7 +53,9 @@ pub enum Trouble {
     Io(String),
     #[error("it does not answer")]
     Silent,
-    #[error("it hung up")]
+    #[error(
+        "it hung up; if it keeps doing so, check that the port is for peers and not for clients"
+    )]
     HungUp,
     #[error(
         "it does not speak the protocol between nodes; peer ports and client ports are not the same"
@@ -103,7 +105,7 @@ impl Wire {
         let opening_bytes = opening.len();
         self.send(opening, ours).await?;
         while self.received.len() < opening_bytes {
-            self.receive().await.map_err(|_| Trouble::Stranger)?;
+            self.receive().await.map_err(|_| Trouble::HungUp)?;
         }
         match (self.received.split_to(PROTOCOL.len()), self.received.get_u16()) {
             (protocol, _) if protocol != PROTOCOL[..] => return Err(Trouble::Stranger),

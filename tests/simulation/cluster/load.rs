@@ -148,8 +148,7 @@ impl Worker {
             .with_topics(vec![DeleteTopicState::default().with_topic_id(topic.id)])
             .with_timeout_ms(TIMEOUT_MS);
         match error(self.client.try_call(&request, 6).await?.responses[0].error_code) {
-            // A deposed leader that has yet to find out does not know of later topics.
-            Some(RequestTimedOut | UnknownTopicId) => return Some(()),
+            Some(RequestTimedOut) => return Some(()),
             other => assert_eq!(other, None),
         }
         self.promises.borrow_mut().deleted.insert(topic.id);
