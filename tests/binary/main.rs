@@ -6,3 +6,4 @@ mod cluster;
 mod command_line;
 mod crashes;
 mod kafka;
+mod key_value;
