@@ -1,1 +1,1 @@
-"""The comparison of Ringwater with Apache Kafka, which `benches/compare` runs."""
+"""The comparison of Ringwater with Apache Kafka and ZooKeeper, which `benches/compare` runs."""

@@ -67,10 +67,16 @@ class Broker(ABC):
 
     def start(self) -> None:
         """Returns once the broker is ready for clients."""
+        self.launch()
+        self.await_ready()
+
+    def launch(self) -> None:
         with (self.home / "log").open("ab") as log:
             # In a session of its own, Ctrl-C reaches it only through `stop`.
             command = host.pinned(self.cores, self.command())
             self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+
+    def await_ready(self) -> None:
         if not host.wait_until(self._is_ready, START_SECONDS, pause=0.001):
             raise self.failure(f"was not ready in {START_SECONDS} s")
 
@@ -105,6 +111,9 @@ class Broker(ABC):
     def _is_ready(self) -> bool:
         if self.process is not None and self.process.poll() is not None:
             raise self.failure(f"exited with status {self.process.returncode}")
+        return self._serves()
+
+    def _serves(self) -> bool:
         try:
             with socket.create_connection((host.LOOPBACK, self.port), timeout=5) as connection:
                 connection.sendall(API_VERSIONS_REQUEST)

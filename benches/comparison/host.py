@@ -17,6 +17,8 @@ GENERATOR_CORE = "0"
 BROKER_CORE = "1"
 BOTH_CORES = "0,1"
 
+_ports_given: set[int] = set()
+
 
 class ComparisonError(Exception):
     """Something that ends the comparison, worded for whoever ran it."""
@@ -61,9 +63,13 @@ def scratch() -> Iterator[Path]:
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    """None is given twice, since whoever got it first may have yet to bind it."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        with socket.create_server((LOOPBACK, 0)) as listener:
+            ports |= {listener.getsockname()[1]} - _ports_given
+    _ports_given.update(ports)
+    return list(ports)
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, pause: float = 0.0) -> bool:
@@ -76,12 +82,23 @@ def wait_until(condition: Callable[[], bool], seconds: float, pause: float = 0.0
     return True
 
 
+def cpu_seconds(pid: int) -> float:
+    """What a process has used, by its CPU clock: /proc counts in steps of 10 ms."""
+    return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) gives on Linux.
+
+
 def cores_used(pid: int, seconds: float) -> float:
-    """Watches a process for a while, by its CPU clock: /proc counts in steps of 10 ms."""
-    clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) gives on Linux.
-    before = time.clock_gettime(clock)
+    """Watches a process for a while."""
+    before = cpu_seconds(pid)
     time.sleep(seconds)
-    return (time.clock_gettime(clock) - before) / seconds
+    return (cpu_seconds(pid) - before) / seconds
+
+
+def idle_seconds() -> list[float]:
+    """For how long cores 0 and 1 have each been idle, or waiting for the disk."""
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = (int(row[4]) + int(row[5]) for row in rows if row[0] in ("cpu0", "cpu1"))
+    return [count / os.sysconf("SC_CLK_TCK") for count in ticks]
 
 
 def resident_megabytes(pid: int) -> float:

@@ -1,5 +1,6 @@
 """Results as Markdown tables, and as data for JSON."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
@@ -15,11 +16,11 @@ SATURATED = 0.95
 
 def speed_tables(results: Sequence[Result]) -> str:
     products = sorted(results[0].by_product, reverse=True)
-    ratios = _table(
+    ratios = table(
         ["Workload", "Unit", *products, "Ratio", "Target"],
         (_ratio_row(result, products) for result in results),
     )
-    costs = _table(
+    costs = table(
         ["Workload", "Broker", "Broker CPU", "Records per CPU-second", "Generator CPU"],
         (_cost_row(result, product) for result in results for product in products),
     )
@@ -47,11 +48,11 @@ def speed_data(results: Sequence[Result]) -> list[dict[str, object]]:
 def footprint_table(results: Footprints) -> str:
     def row(measure: Measure) -> list[str]:
         is_missed = RINGWATER in results and results[RINGWATER][measure] > measure.ceiling
-        figures = (_number(figures[measure]) for figures in results.values())
-        return [measure.title, measure.unit, *figures, _target(measure.ceiling, is_missed)]
+        figures = (number(figures[measure]) for figures in results.values())
+        return [measure.title, measure.unit, *figures, target(measure.ceiling, is_missed)]
 
     measures = next(iter(results.values()))
-    return _table(["Measure", "Unit", *results, "Target, at most"], map(row, measures))
+    return table(["Measure", "Unit", *results, "Target, at most"], map(row, measures))
 
 
 def footprint_data(results: Footprints) -> list[dict[str, object]]:
@@ -67,39 +68,41 @@ def _ratio_row(result: Result, products: Sequence[str]) -> list[str]:
     return [
         str(cell),
         cell.unit,
-        *(_median_and_spread(result, product) for product in products),
+        *(median_and_spread([*map(cell.figure, result.by_product[it].runs)]) for it in products),
         f"{ratio:.2f}" if ratio else ABSENT,
-        _target(cell.target, ratio is not None and ratio < cell.target) if cell.target else ABSENT,
+        target(cell.target, ratio is not None and ratio < cell.target) if cell.target else ABSENT,
     ]
-
-
-def _median_and_spread(result: Result, product: str) -> str:
-    series, figure = result.by_product[product], result.cell.figure
-    low, high = min(map(figure, series.runs)), max(map(figure, series.runs))
-    return f"{_number(series.median(figure))} ({_number(low)} to {_number(high)})"
 
 
 def _cost_row(result: Result, product: str) -> list[str]:
     series = result.by_product[product]
-    generator_cores = series.median(lambda run: run.generator_cores)
     return [
         str(result.cell),
         series.broker,
         f"{series.median(lambda run: run.broker_cores):.0%}",
-        _number(series.median(lambda run: run.records_per_cpu_second)),
-        f"{generator_cores:.0%}" + (", **saturated**" if generator_cores > SATURATED else ""),
+        number(series.median(lambda run: run.records_per_cpu_second)),
+        generator_cpu(series.median(lambda run: run.generator_cores)),
     ]
 
 
-def _target(target: float, is_missed: bool) -> str:
-    return f"{target:g}, **missed**" if is_missed else f"{target:g}"
+def median_and_spread(figures: Sequence[float]) -> str:
+    median, low, high = map(number, [statistics.median(figures), min(figures), max(figures)])
+    return f"{median} ({low} to {high})"
 
 
-def _number(value: float) -> str:
+def generator_cpu(cores: float) -> str:
+    return f"{cores:.0%}" + (", **saturated**" if cores > SATURATED else "")
+
+
+def target(figure: float, is_missed: bool) -> str:
+    return f"{figure:g}, **missed**" if is_missed else f"{figure:g}"
+
+
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Markdown, padded so that it reads well in a terminal too."""
     body = list(rows)
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
