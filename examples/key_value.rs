@@ -21,8 +21,8 @@
 //! answer, which may be `ERROR` and a reason. Lines may be sent without waiting, and are carried
 //! out and answered in order.
 //!
-//! A write is answered once a majority has synced it. A read is answered by the leader without
-//! asking the others, so one that has been replaced, and has yet to notice, may give an old value.
+//! A write is answered once a majority has synced it. A read goes through the quorum too, so it is
+//! never out of date.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -37,7 +37,7 @@ use clap::Parser;
 use futures_util::future::try_join;
 use ringwater::runtime::{self, DriverChoice, Listener, Semaphore, Socket, Task, spawn};
 use ringwater::storage::Id;
-use ringwater::zab::{Handle, Network, NodeId, Options, Quorum, State, Status};
+use ringwater::zab::{Handle, MAX_IN_FLIGHT, Network, NodeId, Options, Quorum, State, Status};
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 use tokio::sync::mpsc;
@@ -48,9 +48,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MAX_LINE_BYTES: usize = 16 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(3);
-
-/// For each connection, and for the node. A [`Handle`] takes this many at once, and so in order.
-const MAX_IN_FLIGHT: usize = 4096;
 
 /// What every node has a copy of.
 #[derive(Clone, Default)]
@@ -158,6 +155,7 @@ async fn run(Arguments { node, data_dir, listen, peers }: Arguments) -> anyhow::
 #[derive(Clone)]
 struct Service {
     quorum: Handle<Store>,
+    /// Within its limit, a [`Handle`] keeps requests in order.
     turns: Arc<Semaphore>,
 }
 

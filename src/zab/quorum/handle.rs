@@ -8,8 +8,9 @@ use crate::runtime::mailbox::Address;
 use crate::runtime::{OwnedSemaphorePermit, Semaphore, oneshot, sleep};
 use crate::zab::{Request, Response, State, Status, VoterChange, VoterRefusal, Zxid};
 
-/// Requests that one node has under way. Others wait for their turn.
-const MAX_IN_FLIGHT: usize = 4096;
+/// Requests that one node has under way. They are decided in the order in which they were first
+/// polled. Any more wait for room, and may be overtaken.
+pub const MAX_IN_FLIGHT: usize = 4096;
 
 /// The leader was lost first, or this node is stopping. The request may yet take effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

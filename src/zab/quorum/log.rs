@@ -140,7 +140,10 @@ impl Log {
     pub async fn replace<P: Datum>(&mut self, entries: Vec<Entry<P>>) -> Result<(), FileError> {
         // Whatever comes of this, do not try again at the very next write.
         self.trimmed_bytes = self.end;
-        *self = Self::create(self.file.path().to_owned(), self.owner, entries).await?;
+        let new = Self::create(self.file.path().to_owned(), self.owner, entries).await?;
+        let old = std::mem::replace(self, new);
+        // Closing it frees its blocks, which can take long enough to hold up commits and heartbeats.
+        drop(unblock(move |_| drop(old)));
         Ok(())
     }
 

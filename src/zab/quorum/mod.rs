@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-pub use self::handle::{Answered, Handle, Unknown};
+pub use self::handle::{Answered, Handle, MAX_IN_FLIGHT, Unknown};
 use self::handle::{Caller, Petition};
 use self::links::{Links, TICKS_PER_TIMEOUT};
 use self::network::{Dialler, MAX_PAUSE, dial, keep_accepting};
