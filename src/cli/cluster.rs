@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -20,12 +21,16 @@ const HOST: &str = "127.0.0.1";
 
 /// Further nodes are observers.
 const VOTERS: u16 = 5;
+const MAX_NODES: u16 = 32;
+
+/// A second signal ends the nodes abruptly, so one that follows sooner is taken for an echo.
+const ECHO: Duration = Duration::from_millis(500);
 
 /// Run a cluster on this machine, for trying things, until Ctrl-C
 #[derive(clap::Args)]
 pub struct Args {
     /// How many nodes; the first five vote
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=32))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_NODES)))]
     nodes: u16,
     /// Each node keeps its data in a directory under this one
     #[arg(long, value_name = "DIR", default_value = "cluster-data")]
@@ -45,19 +50,40 @@ enum Event {
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    args.check_size()?;
     let (sender, events) = sync_channel(64);
     let (mut signals, interrupts) = (Signals::new([SIGINT, SIGTERM])?, sender.clone());
     std::thread::spawn(move || {
         signals.forever().try_for_each(|_| interrupts.send(Event::Interrupted))
     });
     let start = |node| Ok((node, start(args.command(node)?, node, sender.clone())?));
+    // All are made now, so that a start which fails halfway leaves no wrong size behind.
+    (1..=args.nodes)
+        .try_for_each(|node| std::fs::create_dir_all(args.data_dir(node)))
+        .map_err(|error| format!("cannot make {}: {error}", args.data_dir.display()))?;
     let running = (1..=args.nodes).map(start).collect::<io::Result<_>>()?;
-    Cluster { args, running, ready: BTreeSet::new(), stops: 0, failure: None }.supervise(&events)
+    Cluster { args, running, ready: BTreeSet::new(), stopped_at: None, failure: None }
+        .supervise(&events)
 }
 
 impl Args {
     fn address(&self, node: u16, distance: u16) -> String {
         format!("{HOST}:{}", self.port + node - 1 + distance)
+    }
+
+    fn data_dir(&self, node: u16) -> PathBuf {
+        self.data_dir.join(format!("node-{node}"))
+    }
+
+    /// The voters are fixed when the cluster forms. The last directory tells, if one was wiped.
+    fn check_size(&self) -> Result<(), String> {
+        match (1..=MAX_NODES).rfind(|&node| self.data_dir(node).exists()) {
+            Some(size) if size.min(VOTERS) != self.nodes.min(VOTERS) => Err(format!(
+                "{} holds a cluster of {size}; pass --nodes {size}, or another --data-dir",
+                self.data_dir.display()
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn arguments(&self, node: u16) -> Vec<String> {
@@ -73,7 +99,7 @@ impl Args {
         };
         let flags = [
             ("--node-id", node.to_string()),
-            ("--data-dir", self.data_dir.join(format!("node-{node}")).display().to_string()),
+            ("--data-dir", self.data_dir(node).display().to_string()),
             ("--listen", self.address(node, 0)),
             (flag, peers.join(",")),
         ];
@@ -108,8 +134,7 @@ struct Cluster {
     args: Args,
     running: BTreeMap<u16, Child>,
     ready: BTreeSet<u16>,
-    /// How often the nodes have been told to stop. The second time, they do so at once.
-    stops: u32,
+    stopped_at: Option<Instant>,
     failure: Option<String>,
 }
 
@@ -129,7 +154,7 @@ impl Cluster {
             }
         }
         match self.failure {
-            None if self.stops == 0 => Err("every node has exited".into()),
+            None if self.stopped_at.is_none() => Err("every node has exited".into()),
             failure => failure.map_or(Ok(()), |failure| Err(failure.into())),
         }
     }
@@ -140,7 +165,7 @@ impl Cluster {
 
     fn reap(&mut self, node: u16) -> io::Result<()> {
         let status = self.running.remove(&node).expect("a node exits once").wait()?;
-        if self.stops > 0 {
+        if self.stopped_at.is_some() {
             if !status.success() && self.is_ready() {
                 self.failure.get_or_insert(format!("node {node} did not stop cleanly ({status})"));
             }
@@ -158,7 +183,9 @@ impl Cluster {
     }
 
     fn stop(&mut self) -> io::Result<()> {
-        self.stops += 1;
+        if self.stopped_at.replace(Instant::now()).is_some_and(|last| last.elapsed() < ECHO) {
+            return Ok(());
+        }
         Ok(self
             .running
             .values()

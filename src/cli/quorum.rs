@@ -7,13 +7,17 @@ use std::path::PathBuf;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::json;
 
 use super::target::Target;
 use crate::client::{self, Client};
 use crate::controller::Broker;
-use crate::node::recover_quorum;
+use crate::node::Recovery;
 use crate::runtime::{self, DriverChoice};
-use crate::zab::{NodeId, NodeStatus, Status, VoterChange};
+use crate::zab::{Epoch, NodeId, NodeStatus, Status, VoterChange};
+
+const SECOND_VOTER: &str = "Two voters survive no failure, so add a third. Give the first node --join \
+    from now on, or it would found a new cluster if it ever lost its disk.";
 
 /// Show the metadata quorum, or change its voters
 #[derive(clap::Args)]
@@ -37,18 +41,23 @@ enum Action {
     Remove { node_id: u32 },
     /// When a majority of the voters is gone for good, make one stopped node the only voter
     ///
-    /// Changes to the metadata that this node never received are lost. The cluster gets a new id,
-    /// and every other node must have its `quorum` directory deleted before it can join.
+    /// Changes to the metadata that this node never received are lost, so first run this on every
+    /// survivor without --force, which only shows how far each has come.
     Recover {
         /// The stopped node's data directory
         #[arg(long, value_name = "DIR")]
         data_dir: PathBuf,
+        /// Do it
+        #[arg(long)]
+        force: bool,
     },
 }
 
 pub fn run(Args { action, target, json }: Args) -> Result<(), Box<dyn Error>> {
     let change = match action {
-        Action::Recover { data_dir } => return recover(data_dir, json),
+        Action::Recover { data_dir, force } => {
+            return runtime::block_on(DriverChoice::Auto, recover(data_dir, force, json))?;
+        }
         Action::Status => None,
         Action::Add { node_id } => Some(VoterChange::Add(NodeId(node_id))),
         Action::Remove { node_id } => Some(VoterChange::Remove(NodeId(node_id))),
@@ -61,17 +70,31 @@ pub fn run(Args { action, target, json }: Args) -> Result<(), Box<dyn Error>> {
     writeln!(std::io::stdout(), "{text}")?;
     match (status.leader, change) {
         (None, None) => Err("this node has no leader; start a majority of the voters".into()),
+        (_, Some(VoterChange::Add(_)))
+            if report.nodes.iter().filter(|row| row.voter).count() == 2 =>
+        {
+            Ok(writeln!(std::io::stderr(), "{SECOND_VOTER}")?)
+        }
         _ => Ok(()),
     }
 }
 
-fn recover(data_dir: PathBuf, json: bool) -> Result<(), Box<dyn Error>> {
-    let recovering = async move { recover_quorum(&data_dir).await };
-    let cluster_id = runtime::block_on(DriverChoice::Auto, recovering)??.to_string();
-    let text = match json {
-        true => serde_json::json!({ "cluster_id": cluster_id }).to_string(),
-        false => format!(
-            "This node is now the only voter of cluster {cluster_id}. Stop every other node and delete its quorum directory, and then start them all."
+async fn recover(data_dir: PathBuf, force: bool, json: bool) -> Result<(), Box<dyn Error>> {
+    let recovery = Recovery::open(&data_dir).await?;
+    let (Epoch(epoch), logged) = recovery.standing();
+    let cluster_id = if force { Some(recovery.carry_out().await?.to_string()) } else { None };
+    let text = match &cluster_id {
+        _ if json => {
+            json!({ "epoch": epoch, "logged": logged, "cluster_id": cluster_id }).to_string()
+        }
+        None => format!(
+            "This node is at epoch {epoch}, with {logged} changes logged. Nothing was done.\n\
+             Choose the survivor with the highest epoch, and then the most changes, and add --force."
+        ),
+        Some(cluster_id) => format!(
+            "This node is now the only voter of cluster {cluster_id}.\n\
+             Stop every other node and delete its quorum directory. Then start them all, and give \
+             them their votes back with `ringwater quorum add`."
         ),
     };
     Ok(writeln!(std::io::stdout(), "{text}")?)

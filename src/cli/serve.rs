@@ -116,6 +116,9 @@ fn settings(args: Args) -> Result<NodeConfig, Box<dyn Error>> {
             .ok_or_else(|| format!("--set {assignment:?} has no value; write it as KEY=VALUE"))?;
         settings.set(name, value)?;
     }
+    if settings.joins_unnamed() {
+        return Err("--join needs --node-id, or this node could take the place of node 1".into());
+    }
     Ok(settings.finish())
 }
 

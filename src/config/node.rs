@@ -106,6 +106,11 @@ impl NodeConfig {
                 "--peers does not list this node, whose id is {}; pass its --node-id, or --join if it is not a first voter",
                 self.node_id
             ))
+        } else if given.is_some_and(|given| *given == self.listener && given.port != 0) {
+            conflict(format!(
+                "{} cannot be for both clients and peers; give the peer address another port",
+                self.listener
+            ))
         } else if given.is_some() || self.join.is_empty() && self.advertised_peer_listener.is_none()
         {
             Ok(given.cloned())

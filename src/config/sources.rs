@@ -27,7 +27,10 @@ const SECURITY_WORDS: [&str; 7] =
 
 /// Builds a [`NodeConfig`]. Each source that is added overrides the earlier ones.
 #[derive(Default)]
-pub struct Settings(NodeConfig);
+pub struct Settings {
+    config: NodeConfig,
+    has_node_id: bool,
+}
 
 /// One `name=value`, and where it was written.
 struct Assignment {
@@ -78,8 +81,13 @@ impl Settings {
         }
     }
 
+    /// Whether this would join a cluster under the default id, which some node there has already.
+    pub fn joins_unnamed(&self) -> bool {
+        !self.config.join.is_empty() && !self.has_node_id
+    }
+
     pub fn finish(self) -> NodeConfig {
-        self.0
+        self.config
     }
 
     /// Within one source, as in Kafka, the finer unit wins wherever it stands.
@@ -93,8 +101,9 @@ impl Settings {
     }
 
     fn store(&mut self, name: &str, given_as: &str, value: &str) -> Result<(), ConfigError> {
+        self.has_node_id |= name == "node.id";
         if let Some(setting) = NodeConfig::TABLE.iter().find(|setting| setting.name == name) {
-            return setting.apply(&mut self.0, given_as, value);
+            return setting.apply(&mut self.config, given_as, value);
         }
         let Some(setting) =
             TopicConfig::TABLE.iter().find(|setting| setting.node_twin == Some(name))
@@ -102,7 +111,7 @@ impl Settings {
             return Err(refusal(name));
         };
         setting.apply(&mut TopicConfig::default(), given_as, value)?;
-        self.0.topic_defaults.insert(setting.name.to_owned(), value.trim().to_owned());
+        self.config.topic_defaults.insert(setting.name.to_owned(), value.trim().to_owned());
         Ok(())
     }
 }

@@ -7,13 +7,19 @@ use crate::zab::NodeId;
 impl Image {
     /// The node may have lost what it had not synced, so its last life is fenced first. New leader
     /// epochs then keep it from giving the same (epoch, offset) twice.
-    pub(super) fn register(&self, broker: Broker) -> Vec<Record> {
-        let epoch = match self.brokers.get(&broker.id) {
-            Some(known) if known.incarnation == broker.incarnation => return Vec::new(),
-            Some(known) => BrokerEpoch(known.epoch.0 + 1),
-            None => BrokerEpoch(0),
+    pub(super) fn register(&self, broker: Broker) -> Decision {
+        let known = self.brokers.get(&broker.id);
+        if known.is_some_and(|known| known.incarnation == broker.incarnation) {
+            return Ok((Vec::new(), Outcome::Done));
+        }
+        let outcome = match (known, self.loads.get(&broker.id)) {
+            (Some(known), Some(load)) if known.directory != broker.directory => {
+                Outcome::Emptied(load.replicas)
+            }
+            _ => Outcome::Done,
         };
-        self.with_new_leaders(Broker { epoch, is_fenced: true, ..broker })
+        let epoch = BrokerEpoch(known.map_or(0, |known| known.epoch.0 + 1));
+        Ok((self.with_new_leaders(Broker { epoch, is_fenced: true, ..broker }), outcome))
     }
 
     pub(super) fn set_fenced(&self, node: NodeId, epoch: BrokerEpoch, is_fenced: bool) -> Decision {

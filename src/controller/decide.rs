@@ -14,6 +14,8 @@ use crate::storage::TopicName;
 use crate::zab::{NodeId, State};
 
 const PRODUCER_ID_BLOCK: u64 = 1000;
+/// More than any run of lost commits could have given away.
+const LOST_PRODUCER_IDS: u64 = 1 << 32;
 
 /// Sent between nodes, like [`Outcome`] and [`Refusal`]. Add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ impl Command {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
+    /// The broker has another data directory than before, so it lacks this many replicas.
+    Emptied(usize),
+
     /// The topic that was created, or would have been, or was deleted.
     Topic(Arc<Topic>),
     ProducerIds(Range<u64>),
@@ -113,9 +118,14 @@ impl State for Image {
 }
 
 impl Image {
+    /// What keeps this image safe to go on from, if later commits may have been lost.
+    pub fn after_lost_commits(&self) -> Vec<Record> {
+        vec![Record::ProducerIdsTaken(ProducerId(self.next_producer_id.0 + LOST_PRODUCER_IDS))]
+    }
+
     fn decide_one(&self, command: Command) -> Decision {
         match command {
-            Command::RegisterBroker(broker) => Ok((self.register(broker), Outcome::Done)),
+            Command::RegisterBroker(broker) => self.register(broker),
             Command::UnfenceBroker(node, epoch) => self.set_fenced(node, epoch, false),
             Command::FenceBroker(node, epoch) => self.set_fenced(node, epoch, true),
             Command::CreateTopic(topic) => self.create_topic(topic),

@@ -102,6 +102,16 @@ fn a_restarted_broker_leads_nothing_until_it_is_unfenced_under_its_new_epoch() {
 }
 
 #[test]
+fn a_broker_with_another_data_directory_is_told_what_it_has_lost() {
+    let mut image = cluster([None, None]);
+    apply(&mut image, create(1, "orders", 6)).unwrap();
+    assert_eq!(apply(&mut image, register(1, 1, None)), Ok(Outcome::Done));
+    let wiped =
+        Broker { directory: id(9), incarnation: id(2), ..image.brokers[&NodeId(1)].clone() };
+    assert_eq!(apply(&mut image, Command::RegisterBroker(wiped)), Ok(Outcome::Emptied(3)));
+}
+
+#[test]
 fn a_repeated_creation_succeeds_once_and_never_brings_a_deleted_topic_back() {
     let mut image = cluster([None]);
     let created = apply(&mut image, create(1, "orders", 2));

@@ -7,6 +7,7 @@ mod cores;
 mod http;
 mod listen;
 mod quorum;
+mod recovery;
 mod registration;
 
 use std::net::SocketAddr;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 
 use self::cores::Cores;
-pub use self::quorum::recover_quorum;
+pub use self::recovery::Recovery;
 use self::registration::Registration;
 use crate::broker::{Placer, ShardAddress, ShardId, ShardPlan, shard_mailbox};
 use crate::config::{ConfigError, HostPort, NodeConfig};
@@ -68,8 +69,8 @@ impl Node {
         config: NodeConfig,
         watch: impl FnMut(&Peer<Image>) + Send + 'static,
     ) -> Result<Self, NodeError> {
-        let listener = listen::bind(&config.listener, "--listen").await?;
         let network = quorum::listen(&config).await?;
+        let listener = listen::bind(&config.listener, "--listen").await?;
         let http_listener = match &config.http_listener {
             Some(address) => Some(listen::bind(address, "--http").await?),
             None => None,

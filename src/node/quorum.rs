@@ -1,18 +1,17 @@
 //! Gives the node its place in the metadata quorum: a peer port, and the controller's core.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::cores::Cores;
 use super::{NodeError, listen};
 use crate::config::{HostPort, NodeConfig};
-use crate::controller::{Controller, Handle, Image, Metadata, Record};
+use crate::controller::{Controller, Handle, Image, Metadata};
 use crate::runtime::mailbox::{Mailbox, mailbox};
 use crate::runtime::{self, oneshot};
-use crate::storage::{DataDir, Id, StorageError};
-use crate::zab::{self, Network, NodeId, Options, Peer};
+use crate::storage::DataDir;
+use crate::zab::{Network, NodeId, Options, Peer};
 
-const DIRECTORY: &str = "quorum";
+pub const DIRECTORY: &str = "quorum";
 
 /// The peer port, if the settings ask for one.
 pub async fn listen(config: &NodeConfig) -> Result<Option<Network>, NodeError> {
@@ -72,14 +71,4 @@ pub async fn start_controller(
         Ok(handle) => Ok((handle, publications)),
         Err(_) => Err(cores.failure().await),
     }
-}
-
-/// Makes a stopped node the only voter of a cluster with a new id; see [`zab::secede`].
-pub async fn recover_quorum(data_dir: &Path) -> Result<Id, StorageError> {
-    let directory = data_dir.join(DIRECTORY);
-    let listed = directory.clone();
-    // Opening a data directory that is not there would make it.
-    runtime::unblock(move |disk| disk.list(&listed)).await?;
-    let _locked = DataDir::open(data_dir).await?;
-    zab::secede::<Vec<Record>>(&directory).await
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::config::NodeConfig;
-use crate::controller::{Broker, BrokerEpoch, Command, Handle, Metadata};
+use crate::controller::{Broker, BrokerEpoch, Command, Handle, Metadata, Outcome};
 use crate::runtime::Notify;
 use crate::runtime::mailbox::Mailbox;
 use crate::storage::{DataDir, Id};
@@ -97,5 +97,11 @@ impl Registration {
 
 /// Returns a version of the metadata that shows what came of it.
 async fn insist(controller: &Handle, command: Command) -> Zxid {
-    controller.quorum().submit_until_known(vec![command]).await.version
+    let answered = controller.quorum().submit_until_known(vec![command]).await;
+    if let [Ok(Outcome::Emptied(count))] = answered.reply[..] {
+        tracing::error!(
+            "this node's id last ran with another data directory, so {count} partitions have lost their records; if that disk still exists, stop now and correct --data-dir or --node-id"
+        );
+    }
+    answered.version
 }

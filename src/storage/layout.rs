@@ -174,7 +174,7 @@ impl PartitionDir {
             places.find(|place| disk.list(place).is_err()).expect("there is no end to them");
         self.rename(disk, &aside)?;
         tracing::warn!(
-            "{} belongs to no topic that this node knows; it is now {}, which you may delete",
+            "{} belongs to no topic that this node knows; it is now {}; it may hold records that exist nowhere else",
             self.0.display(),
             aside.display()
         );

@@ -149,6 +149,14 @@ impl<P: Clone> History<P> {
         self.proposals.range(self.count_through(after)..self.count_through(through.max(after)))
     }
 
+    /// The payloads among those.
+    pub fn payloads(&self, after: Zxid, through: Zxid) -> impl Iterator<Item = &P> {
+        self.between(after, through).filter_map(|proposal| match &proposal.change {
+            Change::Payload(payload) => Some(&**payload),
+            _ => None,
+        })
+    }
+
     /// How many proposals there have ever been up to `zxid`, unless that has been trimmed away.
     pub fn length_at(&self, zxid: Zxid) -> Option<u64> {
         let snapshot = self.snapshot.as_ref().filter(|_| self.base <= zxid)?;

@@ -232,13 +232,15 @@ fn a_survivor_can_be_made_the_only_voter_when_the_majority_is_lost() {
     let nodes = site.start_voters(&[]);
     site.write("orders", 3);
     let survivor = site.data_dir(1).display().to_string();
-    let recover = || site.quorum(&["recover", "--data-dir", &survivor]);
+    let recover = || site.quorum(&["recover", "--force", "--data-dir", &survivor]);
     assert!(recover().unwrap_err().contains("is locked"));
     drop(nodes);
     [2, 3]
         .iter()
         .for_each(|&node| std::fs::remove_dir_all(site.data_dir(node).join("quorum")).unwrap());
 
+    let looked = site.quorum(&["recover", "--data-dir", &survivor]).unwrap();
+    assert!(looked["cluster_id"].is_null() && looked["logged"].as_u64() > Some(0));
     let cluster_id = recover().unwrap()["cluster_id"].clone();
     let _nodes = site.start_voters(&[]);
     site.assert_written("orders", 3);
@@ -270,6 +272,12 @@ fn the_cluster_command_says_how_to_connect_and_takes_its_nodes_with_it() {
                 "{log}"
             );
         }
+        let other_size = ringwater()
+            .args(["cluster", "--nodes", "1"])
+            .current_dir(site.data.path())
+            .output()
+            .unwrap();
+        assert!(String::from_utf8_lossy(&other_size.stderr).contains("holds a cluster of 3"));
         let is_gone = |node| TcpStream::connect(site.peer_address(node)).is_err();
         wait_for("the nodes to go", || (1..=3).all(is_gone).then_some(()));
     }

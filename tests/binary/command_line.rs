@@ -100,7 +100,15 @@ fn a_bad_setting_is_refused_before_anything_is_stored() {
     assert_refuses(serve(&data, &["--set", "num.partitions=1\n2"]), &["a whole number"]);
     assert_refuses(serve(&data, &["--peers", "2@a:1"]), &["does not list this node"]);
     assert_refuses(serve(&data, &["--peers", "1@a:1,1@b:1"]), &["no two with the same id"]);
-    assert_refuses(serve(&data, &["--peers", "1@a:1", "--join", "b:1"]), &["exclude each other"]);
+    assert_refuses(
+        serve(&data, &["--node-id", "1", "--peers", "1@a:1", "--join", "b:1"]),
+        &["exclude each other"],
+    );
+    assert_refuses(serve(&data, &["--join", "b:1"]), &["--join needs --node-id"]);
+    assert_refuses(
+        serve(&data, &["--peers", "1@a:1", "--set", "listeners=a:1"]),
+        &["both clients and peers"],
+    );
     assert_refuses(serve(&data, &["--join", "0.0.0.0:1"]), &["that other nodes can reach"]);
     assert_refuses(serve(&data, &["--shards", "0"]), &["num.shards", "from 1"]);
     assert_refuses(

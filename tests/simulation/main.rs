@@ -4,6 +4,7 @@
 mod cluster;
 mod engine;
 mod node;
+mod quorum;
 mod wire;
 
 use std::time::Instant;

@@ -36,10 +36,14 @@ pub async fn handle(
 ) -> PrivateResponse<QuorumResponse> {
     let (shard, quorum) = (request.shard(), request.shard().controller.quorum());
     let work = async {
-        if let Some(change) = asked.change
-            && let Err(refusal) = quorum.change_voters(change).await
-        {
-            return QuorumResponse::Refused(refusal);
+        if let Some(change) = asked.change {
+            match quorum.change_voters(change).await {
+                // A broker that is down and has no vote is as the request wants it.
+                Err(VoterRefusal::Unknown(node))
+                    if shard.metadata().image.brokers.contains_key(&node) => {}
+                Err(refusal) => return QuorumResponse::Refused(refusal),
+                Ok(()) => {}
+            }
         }
         let status = quorum.status().await;
         let as_reached =

@@ -9,8 +9,8 @@ use super::local::Local;
 use super::view::describe;
 use crate::config::MAX_VOTERS;
 use crate::zab::{
-    Change, Entry, Epoch, Member, Membership, Message, Proposal, Request, Response, State, Ticket,
-    VoterChange, VoterRefusal, Zxid,
+    Change, Entry, Epoch, Member, Membership, Message, Proposal, Request, Response, Role, State,
+    Ticket, VoterChange, VoterRefusal, Zxid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,7 +65,7 @@ impl<S: State> Broadcast<S> {
                 unchanged => Response::VotersChanged(unchanged.map(drop)),
             },
             Request::Describe => {
-                let status = describe(local, Some(learners));
+                let status = describe(local, Role::Leading, Some(learners));
                 return origin.answer(local, Response::Described(status.into()));
             }
         };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{LinkId, Output};
 use crate::storage::Id;
 use crate::zab::{
-    Ballot, Change, Entry, Epoch, History, Mark, Member, Membership, Message, Notice, Response,
-    Stance, State, Ticket, Zxid,
+    Ballot, Entry, Epoch, History, Mark, Member, Membership, Message, Notice, Response, Stance,
+    State, Ticket, Zxid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,11 +82,9 @@ impl<S: State> Local<S> {
     }
 
     pub fn commit(&mut self, through: Zxid) {
-        for proposal in self.history.between(self.committed, through) {
-            if let Change::Payload(payload) = &proposal.change {
-                self.state.replay(payload);
-            }
-        }
+        self.history
+            .payloads(self.committed, through)
+            .for_each(|payload| self.state.replay(payload));
         self.committed = self.committed.max(through);
     }
 

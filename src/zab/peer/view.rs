@@ -87,7 +87,10 @@ impl<S: State> Peer<S> {
     /// This node's own view. A follower gets the leader's with [`crate::zab::Request::Describe`].
     pub fn status(&self) -> Status {
         let leader = self.leader().map(|leader| leader.identity.node);
-        Status { leader, ..describe(&self.local, self.established().map(Leader::learners)) }
+        Status {
+            leader,
+            ..describe(&self.local, self.role(), self.established().map(Leader::learners))
+        }
     }
 
     fn established(&self) -> Option<&Leader<S>> {
@@ -97,7 +100,11 @@ impl<S: State> Peer<S> {
 }
 
 /// `learners` are there if we are the established leader.
-pub(super) fn describe<S: State>(local: &Local<S>, learners: Option<&Learners>) -> Status {
+pub(super) fn describe<S: State>(
+    local: &Local<S>,
+    role: Role,
+    learners: Option<&Learners>,
+) -> Status {
     let (history, me) = (&local.history, &local.me);
     let voters = || history.membership().into_iter().flat_map(|membership| membership.members());
     let status = |member: &Member| {
@@ -105,9 +112,7 @@ pub(super) fn describe<S: State>(local: &Local<S>, learners: Option<&Learners>) 
         let is_voter = voters().any(|voter| voter.identity == identity);
         let link = local.neighbours().find(|(_, link)| link.member.identity == identity);
         let (role, logged) = match link.map(|(_, link)| &link.notice.stance) {
-            _ if identity == me.identity => {
-                (Some(learners.map_or(Role::Looking, |_| Role::Leading)), Some(history.last()))
-            }
+            _ if identity == me.identity => (Some(role), Some(history.last())),
             Some(Stance::Following(_)) => {
                 (Some(following(is_voter)), learners.and_then(|all| all.acked_by(identity)))
             }

@@ -20,7 +20,8 @@ use crate::zab::{Input, LinkId, Message, State};
 /// rather than time, so that a node which was itself held up does not blame its peers.
 pub const TICKS_PER_TIMEOUT: u32 = 10;
 
-/// A peer with more than this waiting for it is dropped. It comes back, and is synchronised.
+/// A peer is dropped if, at a tick, this much waits behind the send that is under way. It comes
+/// back, and is synchronised.
 const MAX_UNSENT_BYTES: usize = 64 << 20;
 
 pub struct Links<S: State> {
@@ -60,11 +61,9 @@ impl<S: State> Links<S> {
     }
 
     pub fn send(&self, id: LinkId, message: &Message<S>) {
-        let Some(link) = self.open.borrow().get(&id).cloned() else { return };
-        if link.unsent.borrow().len() > MAX_UNSENT_BYTES {
-            return link.drop_for("it has fallen too far behind");
+        if let Some(link) = self.open.borrow().get(&id) {
+            link.send(message);
         }
-        link.send(message);
     }
 
     pub fn close(&self, id: LinkId) {
@@ -79,6 +78,8 @@ impl<S: State> Links<S> {
             link.silent_ticks.update(|ticks| ticks + 1);
             if link.silent_ticks.get() > TICKS_PER_TIMEOUT {
                 link.drop_for("it has fallen silent");
+            } else if link.unsent.borrow().len() > MAX_UNSENT_BYTES {
+                link.drop_for("it has fallen too far behind");
             } else if link.unsent.borrow().is_empty() {
                 link.send(&());
             }

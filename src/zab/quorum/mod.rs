@@ -6,6 +6,7 @@ mod links;
 mod log;
 mod network;
 mod store;
+mod survivor;
 mod wire;
 
 use std::collections::VecDeque;
@@ -19,8 +20,9 @@ pub use self::handle::{Answered, Handle, MAX_IN_FLIGHT, Unknown};
 use self::handle::{Caller, Petition};
 use self::links::{Links, TICKS_PER_TIMEOUT};
 use self::network::{Dialler, MAX_PAUSE, dial, keep_accepting};
-pub use self::store::secede;
+
 use self::store::{Opened, Write, keep_writing};
+pub use self::survivor::Survivor;
 pub use self::wire::Conflict;
 use self::wire::{Hello, Trouble};
 use super::{Input, Member, NodeId, Output, Peer, Request, Response, State, Ticket};
@@ -74,9 +76,9 @@ enum Event<S: State> {
         wants_trimming: bool,
     },
     Tick,
-    /// This ends a node that has never had a leader. One that has is not the newcomer.
-    Refused(QuorumError),
-    Failed(QuorumError),
+    /// The peer at this address has refused us for a while.
+    Refused(HostPort, Conflict),
+    Failed(FileError),
 }
 
 /// One node of a quorum. It does nothing until it is [run](Self::run).
@@ -231,8 +233,14 @@ impl<S: State> Quorum<S> {
                 }
                 self.links.tick();
             }
-            Event::Refused(_) if self.has_had_leader => {}
-            Event::Refused(error) | Event::Failed(error) => return Err(error),
+            // It is the newcomer that must go. A stranger at a voter's address ends nobody.
+            Event::Refused(address, conflict @ Conflict::DuplicateId(_))
+                if !self.has_had_leader =>
+            {
+                return Err(QuorumError::Refused(address, conflict));
+            }
+            Event::Refused(..) => {}
+            Event::Failed(error) => return Err(error.into()),
         }
         Ok(())
     }

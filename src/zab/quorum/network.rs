@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
+use super::Event;
 use super::links::Links;
 use super::wire::Trouble;
-use super::{Event, QuorumError};
 use crate::config::HostPort;
 use crate::runtime::{self, Instant, Listener, Socket, Task, spawn, timeout_at};
 use crate::zab::State;
@@ -70,15 +70,15 @@ async fn keep_dialling<S: State>(address: HostPort, links: Rc<Links<S>>) {
                 (pause, known) = (FIRST_PAUSE, None)
             }
             (Ok(()), _) => known = None,
-            (Err(Trouble::Ourselves), _) => return,
+            (Err(Trouble::Ourselves), _) => {
+                return tracing::warn!("the peer at {address} is this very node");
+            }
             (Err(trouble), Some((last, since))) if trouble == *last => {
                 // A node that restarts is a duplicate of itself until its old links have timed out.
                 if let Trouble::Conflict(conflict) = trouble
                     && runtime::now() - *since > 2 * links.timeout
                 {
-                    links
-                        .events
-                        .send(Event::Refused(QuorumError::Refused(address.clone(), conflict)));
+                    links.events.send(Event::Refused(address.clone(), conflict));
                 }
             }
             (Err(trouble), _) => {

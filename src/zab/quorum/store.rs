@@ -8,12 +8,14 @@ use super::{Event, Options};
 use crate::runtime::mailbox::{Address, Mailbox};
 use crate::runtime::{self, Disk, FileError, unblock};
 use crate::storage::{Id, StorageError};
-use crate::zab::{
-    Change, Datum, Entry, Epoch, History, Identity, Member, Membership, Proposal, State, Zxid,
-};
+use crate::zab::{Datum, Entry, History, Identity, State};
 
-const LOG_FILE: &str = "log";
+pub const LOG_FILE: &str = "log";
 const DAMAGED_FILE: &str = "log.damaged";
+
+/// An old copy of a voter's log has forgotten promises, and does not know it.
+const CURE: &str =
+    "if other nodes have the metadata, pass --join; only if none has, restore it from a backup";
 
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(100);
 
@@ -54,10 +56,7 @@ pub async fn open<P: Datum>(options: &Options) -> Result<Opened<P>, StorageError
 }
 
 pub fn lost(directory: &Path) -> StorageError {
-    StorageError::Unusable(format!(
-        "{} has lost the metadata; restore it, pass --join if other nodes have it, or choose another data directory",
-        directory.display()
-    ))
+    StorageError::Unusable(format!("{} has lost the metadata; {CURE}", directory.display()))
 }
 
 type Found<P> = (Option<(Log, History<P>)>, bool);
@@ -72,43 +71,18 @@ fn find<P: Datum>(
     let found = match Log::read(disk, &path) {
         Err(damage @ StorageError::Damaged { .. }) if has_peers => {
             tracing::error!(
-                "{damage}; it is kept as {DAMAGED_FILE}, and this node will not vote until it has recovered from its peers"
+                "{damage}; it is kept as {DAMAGED_FILE}, and this node will not vote until it has recovered from its peers; only if it has none, restore the log from a backup"
             );
             disk.rename(&path, &aside)?;
             disk.sync_dir(directory)?;
             None
         }
         Err(damage @ StorageError::Damaged { .. }) => {
-            return Err(StorageError::Unusable(format!(
-                "{damage}; it holds the metadata, so restore it from a backup, or pass --join if other nodes have it"
-            )));
+            return Err(StorageError::Unusable(format!("{damage}; {CURE}")));
         }
         found => found?,
     };
     Ok((found, disk.list(directory)?.iter().any(|entry| entry.name == DAMAGED_FILE)))
-}
-
-/// For when a majority of the voters is gone for good: makes the stopped node whose log is in
-/// `directory` the only voter, with all that it has logged. Commits that it lacks are lost.
-///
-/// The cluster gets a new id, which is returned, so that no node with another history can mix it in.
-pub async fn secede<P: Datum>(directory: &Path) -> Result<Id, StorageError> {
-    let path = directory.join(LOG_FILE);
-    let found = unblock(move |disk| Log::read::<P>(disk, &path)).await?;
-    let Some((mut log, mut history)) = found.filter(|(_, history)| history.snapshot().is_some())
-    else {
-        return Err(StorageError::Unusable(format!(
-            "{} holds no metadata; choose another node",
-            directory.display()
-        )));
-    };
-    let (cluster_id, epoch) = (Id::random(), Epoch(history.mark().accepted.0 + 1));
-    let voters = vec![Member { identity: log.owner().identity, address: None }];
-    let change = Change::Membership(Membership { cluster_id, voters, outgoing: None }.into());
-    history.replay(Entry::AcceptedEpoch(epoch));
-    history.replay(Entry::Proposal(Proposal { zxid: Zxid::new(epoch, 1), change }));
-    log.replace(history.to_entries()).await?;
-    Ok(cluster_id)
 }
 
 pub struct Write<P> {
@@ -126,7 +100,7 @@ pub async fn keep_writing<S: State>(
     loop {
         match write(&mut log, writes.receive().await).await {
             Ok(()) => events.send(Event::Stored { wants_trimming: log.has_grown_by(growth_bytes) }),
-            Err(error) => return events.send(Event::Failed(error.into())),
+            Err(error) => return events.send(Event::Failed(error)),
         }
         log.seal().await;
     }

@@ -36,7 +36,7 @@ pub struct Hello {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Conflict {
     #[error(
-        "node {} belongs to cluster {}, and node {} to another cluster, {}; correct --join or --peers, or give the newcomer an empty data directory",
+        "node {} belongs to cluster {}, and node {} to another cluster, {}; check --join, --peers and --data-dir on both",
         .0.0, .0.1, .1.0, .1.1
     )]
     OtherCluster((NodeId, Id), (NodeId, Id)),

@@ -117,7 +117,9 @@ fn a_change_that_would_leave_no_working_quorum_is_refused() {
         assert_eq!(verdict(Add(NodeId(4))).await, Err(VoterRefusal::Absent(NodeId(4))));
         assert_eq!(verdict(Remove(NodeId(9))).await, Err(VoterRefusal::Unknown(NodeId(9))));
         assert_eq!(verdict(Add(NodeId(leader))).await, Ok(()));
-        assert_eq!(verdict(Remove(NodeId(dead))).await, Ok(()));
+        for _repeat in 0..2 {
+            assert_eq!(verdict(Remove(NodeId(dead))).await, Ok(()));
+        }
     });
 }
 

@@ -142,23 +142,40 @@ fn a_second_node_with_the_same_id_is_refused_and_the_first_is_undisturbed() {
 }
 
 #[test]
-fn a_node_of_another_cluster_is_refused() {
-    for size in [1, 3] {
-        sim::run(1, async move |world| {
-            let ours = Cluster::formed(&world, 3, 0).await;
-            let mut theirs = Cluster::formed(&world, size, 0).await;
-            for node in theirs.nodes() {
-                theirs.end(node, Machine::kill).await;
-            }
-            (theirs.config(1).first_voters, theirs.config(1).join) =
-                (vec![], vec![ours.peer_address(2)]);
+fn a_used_node_that_is_told_to_join_another_cluster_is_refused() {
+    sim::run(1, async |world| {
+        let ours = Cluster::formed(&world, 3, 0).await;
+        let mut theirs = Cluster::formed(&world, 1, 0).await;
+        theirs.end(1, Machine::kill).await;
+        theirs.config(1).join = vec![ours.peer_address(2)];
 
-            let refusal = theirs.refusal(1).await;
-            let our_id = ours.metadata(1).await.cluster_id.unwrap();
-            assert!(refusal.contains("another cluster") && refusal.contains(&*our_id), "{refusal}");
-            assert_eq!(ours.seen().witness.leader_count(), 1);
-        });
-    }
+        let refusal = theirs.refusal(1).await;
+        let our_id = ours.metadata(1).await.cluster_id.unwrap();
+        assert!(refusal.contains("another cluster") && refusal.contains(&*our_id), "{refusal}");
+        assert_eq!(ours.seen().witness.leader_count(), 1);
+    });
+}
+
+#[test]
+fn a_stranger_at_a_voters_address_is_shut_out_and_ends_nobody() {
+    sim::run(1, async |world| {
+        let mut cluster = Cluster::formed(&world, 1, 2).await;
+        cluster.add_voters([2, 3]).await;
+        for (node, harm) in (1..).zip([Machine::wipe, Machine::kill, Machine::kill]) {
+            cluster.end(node, harm).await;
+        }
+        let stranger =
+            crate::node::start(&cluster.machine(1).clone(), cluster.config(1).clone()).await;
+
+        for node in [2, 3] {
+            cluster.start(node);
+            sleep(Duration::from_secs(10)).await;
+        }
+        let theirs = cluster.metadata(1).await;
+        assert!(stranger.is_some() && theirs.brokers.len() == 1);
+        assert_ne!(cluster.metadata(2).await.cluster_id, theirs.cluster_id);
+        assert_eq!(cluster.seen().exits, []);
+    });
 }
 
 #[test]
