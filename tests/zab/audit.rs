@@ -107,7 +107,7 @@ impl Audit {
         let committed = peer.history().between(Zxid::default(), peer.committed());
         let changes = committed.filter_map(|proposal| match &proposal.change {
             Change::Membership(membership) => Some(membership),
-            Change::Payload(_) => None,
+            _ => None,
         });
         let first = peer.history().snapshot().map(|snapshot| &snapshot.membership);
         for membership in changes.chain(first).filter(|voters| voters.outgoing.is_none()) {

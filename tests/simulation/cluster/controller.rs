@@ -212,6 +212,22 @@ fn without_a_quorum_changes_fail_in_time_and_leaders_go_on_serving() {
 }
 
 #[test]
+fn a_deposed_leader_does_not_deny_a_topic_that_it_has_not_heard_of() {
+    sim::run(1, async |world| {
+        let cluster = Cluster::formed(&world, 3, 0).await;
+        let (deposed, other) = (cluster.leader().unwrap(), cluster.follower());
+        cluster.isolate(deposed);
+        cluster.machine(deposed).set_frozen(true);
+        let topic = cluster.create(other, 1).await;
+
+        cluster.machine(deposed).set_frozen(false);
+        let deletion = DeleteTopicsRequest::default().with_topic_names(vec![topic.name]);
+        let response = cluster.client(deposed).await.call(&deletion, 5).await;
+        assert_eq!(error(response.responses[0].error_code), Some(RequestTimedOut));
+    });
+}
+
+#[test]
 fn no_producer_id_is_given_twice_across_nodes_and_leaders() {
     sim::run(1, async |world| {
         let (cluster, mut ids) = (Cluster::formed(&world, 3, 1).await, BTreeSet::new());
