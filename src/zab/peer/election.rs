@@ -6,7 +6,7 @@
 use super::leader::Leader;
 use super::{Part, Peer};
 use crate::zab::{
-    Ballot, Entry, Epoch, Identity, Membership, NodeId, Rank, Snapshot, Stance, State, Zxid,
+    Ballot, Entry, Epoch, Identity, Member, Membership, NodeId, Rank, Snapshot, Stance, State, Zxid,
 };
 
 /// Where a cluster's history begins. It is after an empty log, so a founder outranks the others.
@@ -78,19 +78,20 @@ impl<S: State> Peer<S> {
         self.founding.as_ref().filter(|_| is_empty).map_or(&[], |(founders, _)| founders)
     }
 
+    /// That founder, if it is here, empty, and told of the same founders as we are.
+    pub(super) fn founder(&self, node: NodeId) -> Option<&Member> {
+        let willing =
+            self.local.ballots().filter(|(.., ballot)| ballot.founders == self.founders());
+        let mut members = willing.map(|(_, member, _)| member).chain([&self.local.me]);
+        members.find(|member| member.identity.node == node)
+    }
+
     /// The lowest founder writes the first snapshot, and the others get it as any follower would.
     /// It needs all of them empty: a mere majority might be the wiped part of a living cluster.
     fn found(&mut self) {
-        let (me, founders) = (&self.local.me, self.founders());
-        if founders.iter().min() != Some(&me.identity.node) {
-            return;
-        }
-        let present = |node: &NodeId| {
-            let willing = self.local.ballots().filter(|(.., ballot)| ballot.founders == founders);
-            let mut members = willing.map(|(_, member, _)| member).chain([me]);
-            members.find(|member| member.identity.node == *node).cloned()
-        };
-        if let Some(voters) = founders.iter().map(present).collect()
+        let founders = self.founders().iter().copied();
+        if founders.clone().min() == Some(self.local.me.identity.node)
+            && let Some(voters) = founders.map(|node| self.founder(node).cloned()).collect()
             && let Some((_, cluster_id)) = self.founding.take()
         {
             let membership = Membership { cluster_id, voters, outgoing: None }.into();

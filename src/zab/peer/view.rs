@@ -77,11 +77,7 @@ impl<S: State> Peer<S> {
 
     /// The other founders that are not yet here, empty, and told of the same founders.
     pub fn missing_founders(&self) -> Vec<NodeId> {
-        let founders = self.founders();
-        let willing = || self.local.ballots().filter(|(.., ballot)| ballot.founders == founders);
-        let present = || willing().map(|(_, member, _)| member).chain([self.me()]);
-        let is_missing = |node: &NodeId| present().all(|member| member.identity.node != *node);
-        founders.iter().copied().filter(is_missing).collect()
+        self.founders().iter().copied().filter(|&node| self.founder(node).is_none()).collect()
     }
 
     /// This node's own view. A follower gets the leader's with [`crate::zab::Request::Describe`].

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Event;
+use super::petitions::{Caller, Petition};
 use crate::runtime::mailbox::Address;
-use crate::runtime::{OwnedSemaphorePermit, Semaphore, oneshot, sleep};
+use crate::runtime::{Semaphore, oneshot, sleep};
 use crate::zab::{Request, Response, State, Status, VoterChange, VoterRefusal, Zxid};
 
 /// Requests that one node has under way. They are decided in the order in which they were first
@@ -29,16 +30,6 @@ pub struct Answered<R> {
 pub struct Handle<S: State> {
     events: Address<Event<S>>,
     in_flight: Arc<Semaphore>,
-}
-
-pub(super) struct Petition<S: State> {
-    pub request: Request<S::Request>,
-    pub caller: Caller<S>,
-}
-
-pub(super) struct Caller<S: State> {
-    pub reply: oneshot::Sender<Answered<Response<S::Reply>>>,
-    _turn: OwnedSemaphorePermit,
 }
 
 impl<S: State> Clone for Handle<S> {

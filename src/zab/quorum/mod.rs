@@ -5,27 +5,26 @@ mod handle;
 mod links;
 mod log;
 mod network;
+mod petitions;
 mod store;
 mod survivor;
 mod wire;
 
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 pub use self::handle::{Answered, Handle, MAX_IN_FLIGHT, Unknown};
-use self::handle::{Caller, Petition};
+
 use self::links::{Links, TICKS_PER_TIMEOUT};
 use self::network::{Dialler, MAX_PAUSE, dial, keep_accepting};
 
+use self::petitions::{Petition, Petitions};
 use self::store::{Opened, Write, keep_writing};
 pub use self::survivor::Survivor;
 pub use self::wire::Conflict;
 use self::wire::{Hello, Trouble};
-use super::{Input, Member, NodeId, Output, Peer, Request, Response, State, Ticket};
+use super::{Input, Member, NodeId, Output, Peer, State};
 use crate::config::HostPort;
 use crate::runtime::mailbox::{Address, Mailbox, mailbox};
 use crate::runtime::{self, FileError, Listener, Task, spawn, timeout_at};
@@ -86,11 +85,7 @@ pub struct Quorum<S: State> {
     peer: Peer<S>,
     events: Mailbox<Event<S>>,
     has_had_leader: bool,
-
-    /// Petitions that wait for a leader, and those that have gone to one.
-    waiting: VecDeque<Petition<S>>,
-    submitted: FxHashMap<Ticket, Caller<S>>,
-    last_ticket: u64,
+    petitions: Petitions<S>,
 
     writes: Address<Write<S::Payload>>,
     /// For how many ticks the write that is under way has lasted.
@@ -118,9 +113,7 @@ impl<S: State> Quorum<S> {
             peer: Peer::new(member, history),
             events,
             has_had_leader: false,
-            waiting: VecDeque::new(),
-            submitted: FxHashMap::default(),
-            last_ticket: 0,
+            petitions: Petitions::default(),
             writes,
             writing_for: None,
             wants_trimming: false,
@@ -141,12 +134,13 @@ impl<S: State> Quorum<S> {
     /// work, before any of it shows outside.
     pub async fn run(mut self, mut watch: impl FnMut(&Peer<S>)) -> QuorumError {
         loop {
-            self.submit_waiting();
+            self.petitions.submit(&mut self.peer);
             let outputs = self.peer.flush();
             watch(&self.peer);
             self.follow_peer();
             outputs.into_iter().for_each(|output| self.carry_out(output));
-            if self.waiting.is_empty() || !self.peer.is_current() {
+            // If that flush has found a leader, there is more to do at once.
+            if !(self.petitions.are_waiting() && self.peer.is_current()) {
                 let mut event = Some(self.events.receive().await);
                 while let Some(next) = event {
                     if let Err(error) = self.handle(next) {
@@ -220,7 +214,7 @@ impl<S: State> Quorum<S> {
     fn handle(&mut self, event: Event<S>) -> Result<(), QuorumError> {
         match event {
             Event::Input(input) => self.peer.step(input),
-            Event::Petition(petition) => self.waiting.push_back(petition),
+            Event::Petition(petition) => self.petitions.push(petition),
             Event::Stored { wants_trimming } => {
                 (self.writing_for, self.wants_trimming) = (None, wants_trimming);
                 self.links.set_withdrawn(false);
@@ -245,21 +239,6 @@ impl<S: State> Quorum<S> {
         Ok(())
     }
 
-    fn submit_waiting(&mut self) {
-        self.waiting.retain(|petition| !petition.caller.reply.is_closed());
-        for Petition { request, caller } in std::mem::take(&mut self.waiting) {
-            if self.peer.is_current() {
-                self.last_ticket += 1;
-                self.submitted.insert(Ticket(self.last_ticket), caller);
-                self.peer.step(Input::Submit(Ticket(self.last_ticket), request));
-            } else if request == Request::Describe {
-                self.answer(caller, Response::Described(self.peer.status().into()));
-            } else {
-                self.waiting.push_back(Petition { request, caller });
-            }
-        }
-    }
-
     /// Keeps the links in step with what the peer has become.
     fn follow_peer(&mut self) {
         let (peer, links) = (&self.peer, &self.links);
@@ -279,19 +258,11 @@ impl<S: State> Quorum<S> {
                 self.writes.send(Write { entries, trimmed: trims.then(|| self.peer.trim()) });
                 self.writing_for = Some(0);
             }
-            Output::Answer(ticket, response) => {
-                if let Some((caller, response)) = self.submitted.remove(&ticket).zip(response) {
-                    self.answer(caller, response);
-                }
-            }
+            Output::Answer(ticket, response) => self.petitions.answer(ticket, response, &self.peer),
             Output::Violation(_, what) => {
                 tracing::error!("closing the link to a peer that broke the protocol: {what}");
                 debug_assert!(false, "{what}");
             }
         }
-    }
-
-    fn answer(&self, caller: Caller<S>, reply: Response<S::Reply>) {
-        drop(caller.reply.send(Answered { reply, version: self.peer.committed() }));
     }
 }
