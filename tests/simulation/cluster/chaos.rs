@@ -94,6 +94,8 @@ struct Chaos {
     /// that takes a vote away, since the rest might then be no majority.
     expendable: Vec<u32>,
     has_lost_a_log: bool,
+    /// When the round began.
+    voter_count: usize,
 }
 
 impl Chaos {
@@ -105,8 +107,17 @@ impl Chaos {
             cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();
             cluster.config(node).shards = Some(rng.choice([1, 1, 1, 2]).unwrap());
         }
-        let (changes, expendable) = Default::default();
-        Self { cluster, load: Load::new(), rng, tally, changes, expendable, has_lost_a_log: false }
+        let (changes, expendable, has_lost_a_log, voter_count) = Default::default();
+        Self {
+            cluster,
+            load: Load::new(),
+            rng,
+            tally,
+            changes,
+            expendable,
+            has_lost_a_log,
+            voter_count,
+        }
     }
 
     async fn run(mut self) -> Tally {
@@ -167,6 +178,8 @@ impl Chaos {
             Fault::FullDisk => machine.set_disk_full(true),
             Fault::FailedSync => machine.fail_next_sync(),
             Fault::Wipe | Fault::DamagedLog => self.lose_log(node, fault).await?,
+            // A lone voter that took in a node with a lost log would be one of two, and stuck.
+            Fault::VoterChange if self.has_lost_a_log && self.voter_count == 1 => return None,
             Fault::VoterChange => {
                 let adds = self.has_lost_a_log || rng.bool();
                 let change = if adds {
@@ -262,6 +275,6 @@ impl Chaos {
         let voters = cluster.voters();
         self.expendable =
             cluster.nodes().filter(|node| voters.len() > 2 || !voters.contains(node)).collect();
-        self.has_lost_a_log = false;
+        (self.has_lost_a_log, self.voter_count) = (false, voters.len());
     }
 }
