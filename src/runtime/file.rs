@@ -104,7 +104,10 @@ impl File {
             let (Op::Write { chunks: rest, .. }, result) = write.submit().await else {
                 unreachable!()
             };
-            let written = self.progress(if durably { FileError::SYNC } else { "write" }, result)?;
+            let written = match result {
+                Err(error) if durably => return self.synced(Err(error)),
+                result => self.progress(if durably { FileError::SYNC } else { "write" }, result)?,
+            };
             position += written as u64;
             chunks = rest;
             advance(&mut chunks, written);

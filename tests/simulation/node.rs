@@ -315,7 +315,7 @@ fn a_failed_sync_stops_the_node_and_is_never_acknowledged() {
         client.produce(&topic, 0, batch(&["through the journal"])).await;
         sleep(Duration::from_secs(1)).await;
 
-        machine.fail_next_sync();
+        machine.fail_sync(0);
         let response = client.try_call(&topic.produce(-1, [(0, batch(&["x"]))]), 13).await;
         assert!(response.is_none_or(|response| {
             error(response.responses[0].partition_responses[0].error_code)

@@ -115,9 +115,9 @@ impl Machine {
         lock(&self.0.volume).faults.changes_until_power_cut = count;
     }
 
-    /// Makes the next sync fail, and throw away what it was to save.
-    pub fn fail_next_sync(&self) {
-        lock(&self.0.volume).faults.fail_next_sync = true;
+    /// Makes the `count`th sync from now fail, counting from 0, and throw away what it was to save.
+    pub fn fail_sync(&self, count: u64) {
+        lock(&self.0.volume).faults.syncs_until_failure = Some(count);
     }
 
     /// While the disk is full, nothing can be made, and files grow only into space set aside.

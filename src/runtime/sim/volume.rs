@@ -24,7 +24,7 @@ pub struct Volume {
 #[derive(Default)]
 pub struct Faults {
     pub changes_until_power_cut: Option<u64>,
-    pub fail_next_sync: bool,
+    pub syncs_until_failure: Option<u64>,
     pub full: bool,
     pub sync_delay: Duration,
 }
@@ -115,7 +115,9 @@ impl Volume {
     pub fn sync(&mut self, id: InodeId, changes: std::ops::RangeInclusive<u64>) -> io::Result<()> {
         let Inode { durable, unsynced, .. } = &mut self.inodes[id];
         let covered = unsynced.extract_if(.., |(made, _)| changes.contains(made));
-        if std::mem::take(&mut self.faults.fail_next_sync) {
+        let countdown = self.faults.syncs_until_failure;
+        self.faults.syncs_until_failure = countdown.and_then(|left| left.checked_sub(1));
+        if countdown == Some(0) {
             // As on Linux, the pages stay readable and count as clean, so a retry would succeed.
             covered.for_each(drop);
             return Err(io::Error::from_raw_os_error(libc::EIO));

@@ -51,9 +51,9 @@ pub async fn replay(data_dir: &Path, directory: &Path) -> Result<Vec<JournalFile
         unblock(move |disk| sync(disk, &directory, partition.topic_id, &segments, end))
     }))
     .await?;
-    try_join_all(files.iter_mut().filter(|(_, was_used)| *was_used).map(|(file, _)| file.clear()))
-        .await?;
-    Ok(files.into_iter().map(|(file, _)| file).collect())
+    // Blank ones too: the nonce that we read may come from a write that never reached the disk.
+    try_join_all(files.iter_mut().map(JournalFile::clear)).await?;
+    Ok(files)
 }
 
 fn list(disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
@@ -71,19 +71,18 @@ fn list(disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>, StorageError> {
     Ok(paths)
 }
 
-/// Returns the file, whether it was ever written to, and what it held.
+/// Returns the file, and what it held.
 async fn replay_file(
     data_dir: &Path,
     path: PathBuf,
-) -> Result<((JournalFile, bool), Restored), StorageError> {
+) -> Result<(JournalFile, Restored), StorageError> {
     let file = unblock(move |disk| disk.open(&path, Open::Direct)).await?;
     lock(&file, data_dir).await?;
     let data_dir = data_dir.to_owned();
     unblock(move |disk| {
         let size_bytes = file.blocking_size_bytes()?.min(MAX_FILE_BYTES) / BLOCK_BYTES as u64
             * BLOCK_BYTES as u64;
-        let frames = read(&file, size_bytes as usize).map_err(with_cure)?;
-        let (was_used, Frames { nonce, payloads, .. }) = (!frames.is_blank(), frames);
+        let Frames { nonce, payloads, .. } = read(&file, size_bytes as usize).map_err(with_cure)?;
         let mut segments = BTreeMap::<_, Vec<_>>::new();
         for mut payload in payloads {
             while !payload.is_empty() {
@@ -97,7 +96,7 @@ async fn replay_file(
             }
         }
         let restored = restore(disk, &data_dir, segments)?;
-        Ok(((JournalFile::empty(file, size_bytes, nonce), was_used), restored))
+        Ok((JournalFile::empty(file, size_bytes, nonce), restored))
     })
     .await
 }

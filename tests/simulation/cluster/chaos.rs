@@ -176,7 +176,7 @@ impl Chaos {
             Fault::SlowPath => machine.slow_path_to(cluster.machine(other), millis(rng.u64(1..60))),
             Fault::SlowDisk => machine.slow_syncs(millis(rng.u64(1..40))),
             Fault::FullDisk => machine.set_disk_full(true),
-            Fault::FailedSync => machine.fail_next_sync(),
+            Fault::FailedSync => machine.fail_sync(rng.u64(..8)),
             Fault::Wipe | Fault::DamagedLog => self.lose_log(node, fault).await?,
             // A lone voter that took in a node with a lost log would be one of two, and stuck.
             Fault::VoterChange if self.has_lost_a_log && self.voter_count == 1 => return None,

@@ -208,7 +208,8 @@ impl Cluster {
             if runtime::now() - start > PATIENCE {
                 let views: Vec<_> =
                     self.nodes().map(|node| (self.is_ready(node), self.view(node))).collect();
-                panic!("waited in vain until {what}: {views:#?} {:?}", self.seen().exits);
+                let last_exit = self.seen().exits.pop();
+                panic!("waited in vain until {what}: {views:?}; the last exit: {last_exit:?}");
             }
             sleep(pause).await;
             pause = Duration::from_millis(5).min(2 * pause);

@@ -232,7 +232,7 @@ fn a_failed_sync_is_final() {
                 log.sync().await.unwrap();
                 journal_ready().await;
 
-                faulty.fail_next_sync();
+                faulty.fail_sync(0);
                 append_numbers(&log, 1..1 + count);
                 assert!(log.sync().await.is_err() && log.sync().await.is_err());
                 assert!(store.failure().await.to_string().starts_with("cannot sync data/"));
@@ -251,6 +251,32 @@ fn a_failed_sync_is_final() {
             machine.cut_power();
             let (end, error) = read_back(&machine, TopicConfig::default()).await.unwrap();
             assert!(end == synced && synced > 1000 && error.is_none());
+        });
+    }
+}
+
+#[test]
+fn nothing_is_built_on_a_sync_that_failed_during_recovery() {
+    let sync_one_more = async |_: &Store, log: Rc<Log>| {
+        journal_ready().await;
+        let end = log.end_offset().0;
+        append_numbers(&log, end..end + 1);
+        log.sync().await.unwrap();
+        journal_ready().await;
+    };
+    for seed in 0..200 {
+        sim::run(seed, async move |world| {
+            let machine = world.add_machine();
+            with_orders(&machine, TopicConfig::default(), sync_one_more).await.unwrap();
+            with_orders(&machine, TopicConfig::default(), sync_one_more).await.unwrap();
+            machine.fail_sync(seed % 20);
+            drop(with_orders(&machine, TopicConfig::default(), async |_: &Store, _| ()).await);
+            machine.mend();
+
+            with_orders(&machine, TopicConfig::default(), sync_one_more).await.unwrap();
+            machine.cut_power();
+            let (end, error) = read_back(&machine, TopicConfig::default()).await.unwrap();
+            assert!(end == 3 && error.is_none(), "{end} records, {error:?}");
         });
     }
 }
