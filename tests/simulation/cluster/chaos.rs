@@ -2,10 +2,11 @@
 //! through rounds of harm and healing. After each, all must settle and every promise must hold.
 
 use std::collections::BTreeMap;
+
 use std::time::Duration;
 
 use ringwater::runtime::sim::{self, Machine, World};
-use ringwater::runtime::{Task, sleep, spawn};
+use ringwater::runtime::{Task, now, sleep, spawn};
 use ringwater::zab::{NodeId, VoterChange};
 
 use super::load::Load;
@@ -77,6 +78,9 @@ fn five_voters_keep_their_promises_through_random_faults_and_recover() {
 
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
 fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
+    if std::env::var_os("LOG").is_some() {
+        drop(tracing_subscriber::fmt().without_time().with_test_writer().try_init());
+    }
     let tally = seeds.fold(Tally::default(), |tally, seed| {
         sim::run(seed, async move |world| Chaos::new(&world, voters, tally).run().await)
     });
@@ -157,6 +161,7 @@ impl Chaos {
         let any = |rng: &mut fastrand::Rng| rng.u32(1..=cluster.seats.len() as u32);
         let (node, other) = (cluster.leader().filter(|_| rng.bool()).unwrap_or(any(rng)), any(rng));
         let (machine, millis) = (cluster.machine(node), Duration::from_millis);
+        tracing::info!("{fault:?} for node {node}, with node {other}, at {:?}", now());
         match fault {
             Fault::Kill => cluster.end(node, Machine::kill).await,
             Fault::PowerCut => {
@@ -259,6 +264,7 @@ impl Chaos {
 
     async fn heal(&mut self) {
         let cluster = &self.cluster;
+        tracing::info!("healing");
         cluster.seen().ambushes.clear();
         cluster.world.heal_network();
         cluster.nodes().for_each(|node| cluster.machine(node).mend());

@@ -81,9 +81,15 @@ impl Load {
             let held = promises.records.iter().filter(|((holder, ..), _)| *holder == node);
             for (&(_, id, partition, offset), value) in held {
                 let Some(topic) = promises.topics.get(&id) else { continue };
-                let fetched = client.fetch(&topic.fetch(&[(partition, offset)])).await.remove(0);
+                // A restarted node shows a record only once it has synced it again.
+                let request = topic.fetch(&[(partition, offset)]).with_max_wait_ms(5000);
+                let fetched = client.fetch(&request).await.remove(0);
                 assert_eq!(error(fetched.error_code), None);
-                assert_eq!(records(&fetched).first(), Some(&(offset as u64, value.clone())));
+                assert_eq!(
+                    records(&fetched).first(),
+                    Some(&(offset as u64, value.clone())),
+                    "on node {node}: {fetched:?}"
+                );
             }
         }
         self.promises.replace(promises);
@@ -172,6 +178,11 @@ impl Worker {
             self.client.try_call(&topic.produce(-1, [(index, batch(&[&value]))]), 13).await?;
         let answer = &response.responses[0].partition_responses[0];
         if answer.error_code == 0 {
+            tracing::info!(
+                "node {} has acknowledged {value} in {}-{index}",
+                self.node,
+                *topic.name
+            );
             let place = (self.node, topic.id, index, answer.base_offset);
             assert_eq!(self.promises.borrow_mut().records.insert(place, value), None);
         }

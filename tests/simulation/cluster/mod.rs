@@ -176,6 +176,7 @@ impl Cluster {
             (self.machine(node).run(serve), self.seen.clone(), self.machine(node).clone());
         spawn(async move {
             if let Some(reason) = ended.await {
+                tracing::info!("node {node} gives up: {reason}");
                 machine.kill();
                 seen.lock().unwrap().exits.push((node, reason));
             }
