@@ -83,7 +83,9 @@ impl Broker {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
         let mut log = String::new();
         self.log.read_to_string(&mut log).unwrap();
-        assert!(self.process.wait().unwrap().success() && log.contains(" stopped "), "{log}");
+        let was_ready = self.greeting.contains("ready for clients");
+        let farewell = if was_ready { "stopped cleanly" } else { "stopped before it was ready" };
+        assert!(self.process.wait().unwrap().success() && log.contains(farewell), "{log}");
         log
     }
 
