@@ -135,7 +135,7 @@ async fn run(Arguments { node, data_dir, listen, peers }: Arguments) -> anyhow::
         directory: data_dir,
         // The log is all that a node keeps, so there is nothing for it to be parted from.
         home: Id::default(),
-        network: Some(Network { listener, address: ours.into(), seeds }),
+        network: Some(Network { listener, address: ours.into(), seeds, guest: None }),
         founders: (1..=peers.len() as u32).map(NodeId).collect(),
         timeout: Duration::from_millis(1500),
         trim_bytes: 64 << 20,

@@ -22,7 +22,7 @@ mod broker;
 
 pub mod controller;
 
-mod replication;
+pub mod replication;
 pub mod zab;
 
 pub mod storage;

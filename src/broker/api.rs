@@ -61,19 +61,25 @@ const fn api(key: Key, versions: RangeInclusive<i16>, max_bytes: usize, handler:
 
 #[rustfmt::skip]
 pub const APIS: &[Api] = &[
-    api(Kafka(Produce),              3..=13, ANY,    raw!(Overlapping, produce::start)),
-    api(Kafka(Fetch),                4..=18, ANY,    raw!(Exclusive, fetch::handle)),
-    api(Kafka(ListOffsets),          1..=11, MEDIUM, decoded!(list_offsets::handle)),
-    api(Kafka(Metadata),             0..=13, MEDIUM, decoded!(metadata::handle)),
-    api(Kafka(FindCoordinator),      0..=6,  SMALL,  decoded!(find_coordinator::handle)),
-    api(Kafka(ApiVersions),          0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
-    api(Kafka(CreateTopics),         2..=7,  MEDIUM, decoded!(create_topics::handle)),
-    api(Kafka(DeleteTopics),         1..=6,  MEDIUM, decoded!(delete_topics::handle)),
-    api(Kafka(InitProducerId),       0..=5,  SMALL,  decoded!(init_producer_id::handle)),
-    api(Kafka(OffsetForLeaderEpoch), 2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
-    api(Kafka(DescribeQuorum),       0..=2,  SMALL,  decoded!(describe_quorum::handle)),
-    api(Kafka(DescribeCluster),      0..=2,  SMALL,  decoded!(describe_cluster::handle)),
-    api(Key::Quorum,                 0..=0,  SMALL,  decoded!(quorum::handle)),
+    api(Kafka(Produce),                     3..=13, ANY,    raw!(Overlapping, produce::start)),
+    api(Kafka(Fetch),                       4..=18, ANY,    raw!(Exclusive, fetch::handle)),
+    api(Kafka(ListOffsets),                 1..=11, MEDIUM, decoded!(list_offsets::handle)),
+    api(Kafka(Metadata),                    0..=13, MEDIUM, decoded!(metadata::handle)),
+    api(Kafka(FindCoordinator),             0..=6,  SMALL,  decoded!(find_coordinator::handle)),
+    api(Kafka(ApiVersions),                 0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
+    api(Kafka(CreateTopics),                2..=7,  MEDIUM, decoded!(create_topics::handle)),
+    api(Kafka(DeleteTopics),                1..=6,  MEDIUM, decoded!(delete_topics::handle)),
+    api(Kafka(InitProducerId),              0..=5,  SMALL,  decoded!(init_producer_id::handle)),
+    api(Kafka(OffsetForLeaderEpoch),        2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
+    api(Kafka(DescribeLogDirs),             1..=3,  MEDIUM, decoded!(describe_log_dirs::handle)),
+    api(Kafka(CreatePartitions),            0..=3,  MEDIUM, decoded!(create_partitions::handle)),
+    api(Kafka(ElectLeaders),                0..=2,  MEDIUM, decoded!(elect_leaders::handle)),
+    api(Kafka(IncrementalAlterConfigs),     0..=1,  MEDIUM, decoded!(incremental_alter_configs::handle)),
+    api(Kafka(AlterPartitionReassignments), 0..=1,  MEDIUM, decoded!(alter_partition_reassignments::handle)),
+    api(Kafka(ListPartitionReassignments),  0..=0,  MEDIUM, decoded!(list_partition_reassignments::handle)),
+    api(Kafka(DescribeQuorum),              0..=2,  SMALL,  decoded!(describe_quorum::handle)),
+    api(Kafka(DescribeCluster),             0..=2,  SMALL,  decoded!(describe_cluster::handle)),
+    api(Key::Quorum,                        0..=0,  SMALL,  decoded!(quorum::handle)),
 ];
 
 impl Api {

@@ -20,10 +20,11 @@ use super::Shard;
 use super::api::{Api, Handler};
 use super::budget::{ByPurpose, Charge, Purpose};
 use super::frames::{Frame, Frames};
-use super::outgoing::Outgoing;
+
 use super::request::{Answer, Fault, Request};
 use crate::protocol::RequestHeader;
 use crate::runtime::{self, Instant, Notify, OwnedSemaphorePermit, Socket, spawn, timeout_at};
+use crate::storage::outgoing::Outgoing;
 
 /// Requests that one connection may have unanswered.
 const MAX_IN_FLIGHT: usize = 256;

@@ -3,7 +3,7 @@
 use crate::controller::Refusal;
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::BatchError;
-use crate::replication::EpochMismatch;
+use crate::replication::ReplicaError;
 use crate::storage::StorageError;
 
 impl From<&StorageError> for ErrorCode {
@@ -12,7 +12,7 @@ impl From<&StorageError> for ErrorCode {
         match error {
             StorageError::File(_) | StorageError::Unusable(_) => Self::KafkaStorageError,
             StorageError::Closed => Self::NotLeaderOrFollower,
-            StorageError::Damaged { .. } => Self::CorruptMessage,
+            StorageError::Damaged { .. } | StorageError::BadCopy(_) => Self::CorruptMessage,
             StorageError::InvalidName(_) => Self::InvalidTopicException,
             StorageError::OutOfRange { .. } => Self::OffsetOutOfRange,
             StorageError::LargerThanSegment => Self::RecordListTooLarge,
@@ -46,12 +46,25 @@ impl From<BatchError> for Failure {
     }
 }
 
-impl From<EpochMismatch> for ErrorCode {
-    fn from(mismatch: EpochMismatch) -> Self {
-        match mismatch {
-            EpochMismatch::ClientIsBehind => Self::FencedLeaderEpoch,
-            EpochMismatch::ClientIsAhead => Self::UnknownLeaderEpoch,
-        }
+impl From<ReplicaError> for Failure {
+    fn from(error: ReplicaError) -> Self {
+        let code = match error {
+            ReplicaError::Storage(error) => return error.into(),
+            ReplicaError::NotLeader | ReplicaError::HandingOver => ErrorCode::NotLeaderOrFollower,
+            ReplicaError::ClientIsBehind => ErrorCode::FencedLeaderEpoch,
+            ReplicaError::ClientIsAhead => ErrorCode::UnknownLeaderEpoch,
+            ReplicaError::TooFewInSync => ErrorCode::NotEnoughReplicas,
+            ReplicaError::TooFewAfterAppend => ErrorCode::NotEnoughReplicasAfterAppend,
+            ReplicaError::TimedOut => ErrorCode::RequestTimedOut,
+            ReplicaError::OffsetUnknown => ErrorCode::OffsetNotAvailable,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ReplicaError> for ErrorCode {
+    fn from(error: ReplicaError) -> Self {
+        Failure::from(error).code
     }
 }
 
@@ -61,17 +74,25 @@ impl From<Refusal> for Failure {
             Refusal::Unavailable => ErrorCode::RequestTimedOut,
             Refusal::TopicExists(_) => ErrorCode::TopicAlreadyExists,
             Refusal::NameCollides(_) => ErrorCode::InvalidTopicException,
-            Refusal::NameReserved(_) => ErrorCode::InvalidRequest,
-            Refusal::UnknownName => ErrorCode::UnknownTopicOrPartition,
+            Refusal::NameReserved(_) | Refusal::FixedSetting(_) => ErrorCode::InvalidRequest,
+            Refusal::UnknownName | Refusal::UnknownPartition => ErrorCode::UnknownTopicOrPartition,
             Refusal::UnknownId => ErrorCode::UnknownTopicId,
-            Refusal::NoPartitions => ErrorCode::InvalidPartitions,
+            Refusal::NoPartitions | Refusal::NoMorePartitions(_) => ErrorCode::InvalidPartitions,
             Refusal::TooManyPartitions => ErrorCode::PolicyViolation,
             Refusal::StaleBrokerEpoch => ErrorCode::StaleBrokerEpoch,
-            Refusal::ReplicationFactor(_) | Refusal::Unreplicated | Refusal::NoLiveBroker => {
+            Refusal::ReplicationFactor(_) | Refusal::CountChanged(_) | Refusal::NoLiveBroker => {
                 ErrorCode::InvalidReplicationFactor
             }
-            Refusal::Assignment => ErrorCode::InvalidReplicaAssignment,
+            Refusal::Assignment
+            | Refusal::NewAssignments
+            | Refusal::Target
+            | Refusal::CannotGoBack => ErrorCode::InvalidReplicaAssignment,
             Refusal::Config(_) => ErrorCode::InvalidConfig,
+            Refusal::UnknownBroker(_) => ErrorCode::BrokerIdNotRegistered,
+            Refusal::ElectionNotNeeded => ErrorCode::ElectionNotNeeded,
+            Refusal::PreferredUnavailable => ErrorCode::PreferredLeaderNotAvailable,
+            Refusal::NobodyToElect => ErrorCode::EligibleLeadersNotAvailable,
+            Refusal::NotMoving => ErrorCode::NoReassignmentInProgress,
         };
         Self::new(code, refusal)
     }

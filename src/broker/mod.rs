@@ -9,10 +9,13 @@ mod connection;
 mod errors;
 mod frames;
 mod handlers;
-mod outgoing;
+
+mod inbound;
 mod petition;
 mod placement;
 mod post;
+mod replicas;
+mod report;
 mod request;
 mod shard;
 mod topics;

@@ -6,8 +6,10 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 
 use super::ShardId;
+use super::handlers::sift;
 use super::request::Request;
 use crate::controller::{Command, Outcome, Refusal};
+use crate::protocol::Failure;
 use crate::runtime::{self, timeout_at};
 
 /// For a request whose timeout is not positive. Kafka's clients take that for "start it, and do not
@@ -36,6 +38,17 @@ impl Request {
         let everyone = (0..shard.post.shard_count()).map(|index| (ShardId::new(index), ()));
         shard.scatter(everyone.collect(), |_, nothing| async { nothing }).await;
         answered.reply
+    }
+
+    /// Like [`Self::petition`], where some commands could not be made. Their failures keep their places.
+    pub async fn petition_valid(
+        &self,
+        commands: Vec<Result<Command, Failure>>,
+        patience: Duration,
+    ) -> Vec<Result<Outcome, Failure>> {
+        let (commands, gaps) = sift(commands);
+        let outcomes = self.petition(commands, patience).await;
+        gaps.fill(outcomes.into_iter().map(|outcome| Ok(outcome?))).collect()
     }
 
     /// The output of `work`, unless the quorum keeps it waiting for too long.

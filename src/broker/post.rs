@@ -197,7 +197,11 @@ impl Shard {
         answers
     }
 
-    fn run_on(self: &Rc<Self>, shard: ShardId, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+    pub(super) fn run_on(
+        self: &Rc<Self>,
+        shard: ShardId,
+        job: impl FnOnce(&Rc<Shard>) + Send + 'static,
+    ) {
         if shard == self.id { job(self) } else { self.post.send(shard, Box::new(job)) }
     }
 }

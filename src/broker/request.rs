@@ -9,10 +9,12 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use super::Shard;
 use super::budget::Charge;
 use super::connection::Connection;
-use super::outgoing::Pieces;
+
 use crate::config::HostPort;
 use crate::controller::Broker;
-use crate::protocol::{ErrorCode, Key, RequestHeader};
+use crate::protocol::{ErrorCode, Key, Referrals, RequestHeader, Topics};
+use crate::storage::PartitionKey;
+use crate::storage::outgoing::Pieces;
 
 /// Finishes a request and writes its response. It is first polled when all earlier ones have ended.
 pub type Answer = LocalBoxFuture<'static, Result<(), Fault>>;
@@ -62,7 +64,10 @@ impl Request {
     }
 
     pub fn respond(&self, encode: impl FnOnce(&mut BytesMut, &mut Pieces)) {
-        self.connection.outgoing.borrow_mut().push(self.header, encode);
+        self.connection.outgoing.borrow_mut().push(|out, pieces| {
+            self.header.encode_response(out);
+            encode(out, pieces);
+        });
     }
 
     /// It fails only if the response echoes something that its version cannot hold.
@@ -71,6 +76,36 @@ impl Request {
         response.encode(&mut body, self.version()).map_err(|error| self.malformed(error))?;
         self.respond(|out, _| out.unsplit(body));
         Ok(())
+    }
+
+    /// The leaders of those of a request's partitions, in its order, that were refused for not being
+    /// ours. An older leader than the client knows of would be ignored.
+    pub fn referrals(
+        &self,
+        topics: &Topics,
+        outcomes: impl Iterator<Item = (i32, Option<ErrorCode>)>,
+    ) -> Referrals {
+        let (shard, mut referrals) = (self.shard(), Referrals::default());
+        let keys = topics.iter().flat_map(|(key, count)| std::iter::repeat_n(key, count));
+        let misled = keys.zip(outcomes).enumerate().filter(|(_, (_, (_, code)))| {
+            matches!(code, Some(ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch))
+        });
+        for (position, (key, (index, _))) in misled {
+            let (image, route) = (&shard.metadata().image, shard.topics.borrow().find(key));
+            let state = route.ok().and_then(|route| {
+                image.partition(PartitionKey { topic: route.id, index: index as u32 })
+            });
+            if let Some(state) = state
+                && let Some(leader) = state.leader.and_then(|leader| image.brokers.get(&leader))
+            {
+                referrals.leaders.insert(position, (leader.id.0, state.leader_epoch));
+                referrals
+                    .nodes
+                    .entry(leader.id.0)
+                    .or_insert_with(|| (self.address_of(leader), leader.rack.clone()));
+            }
+        }
+        referrals
     }
 
     /// Without an advertised address, this node goes by the one that the client came to.

@@ -5,27 +5,24 @@ use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{Either, join, join_all, select};
+use futures_util::future::{Either, join_all, select};
 
 use super::api::RequestLatencies;
 use super::budget::Budget;
 use super::connection::Connections;
-use super::placement::{Placed, Update};
+use super::inbound::Inbound;
+use super::placement::Update;
 use super::post::Post;
-use super::topics::{Route, Topics};
+use super::topics::Topics;
 use super::{Inbox, ShardAddress, ShardId};
 use crate::config::NodeConfig;
-use crate::controller::{self, Metadata, Topic};
-use crate::metrics::{ClusterReport, ShardReport, Traffic};
+use crate::controller::{self, Metadata};
 use crate::record::Checker;
-use crate::runtime::{self, BufferPool, Instant, Mutex, Notify, spawn};
-use crate::storage::{DataDir, Share, StorageError, Store};
+use crate::replication::{Replicator, Throttles};
+use crate::runtime::{self, BufferPool, Mutex, Notify, spawn};
+use crate::storage::{DataDir, Id, Share, StorageError, Store};
 use crate::zab::{NodeId, Zxid};
-
-/// Trouble that clients run into again and again is logged at most this often.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// About a millisecond of work, as bytes of plain batches that could be checked in that time.
 const SLICE_BYTES: usize = 4 << 20;
@@ -34,8 +31,11 @@ const SLICE_BYTES: usize = 4 << 20;
 pub struct ShardPlan {
     pub id: ShardId,
     pub config: NodeConfig,
+    /// By which the metadata knows this life of the node.
+    pub incarnation: Id,
     pub data_dir: Arc<DataDir>,
     pub controller: controller::Handle,
+    pub throttles: Arc<Throttles>,
     /// Of all shards, this one included.
     pub addresses: Vec<ShardAddress>,
     pub inbox: Inbox,
@@ -45,7 +45,8 @@ pub struct ShardPlan {
 pub struct Shard {
     pub(super) id: ShardId,
     pub(super) config: NodeConfig,
-    store: Store,
+    pub(super) incarnation: Id,
+    pub(super) store: Store,
     pub(super) post: Post,
 
     pub(super) controller: controller::Handle,
@@ -55,6 +56,9 @@ pub struct Shard {
     /// Committed ids that this shard has yet to give out.
     pub(super) producer_ids: Mutex<Range<u64>>,
 
+    pub(super) replicator: Rc<Replicator>,
+    pub(super) inbound: Inbound,
+
     pub(super) connections: Connections,
     pub(super) budget: Budget,
     pub(super) buffers: RefCell<BufferPool>,
@@ -63,15 +67,25 @@ pub struct Shard {
     pub(super) slow_check: Mutex<()>,
     work_bytes: Cell<usize>,
     pub(super) latencies: RequestLatencies,
-    quiet_until: Cell<Instant>,
 }
 
 impl ShardPlan {
     /// Recovers the shard's partitions, and then serves its mail until its store fails.
     pub async fn run(self) -> StorageError {
-        let Self { id, config, data_dir, controller, addresses, inbox, topics } = self;
+        let Self {
+            id,
+            config,
+            incarnation,
+            data_dir,
+            controller,
+            throttles,
+            addresses,
+            inbox,
+            topics,
+        } = self;
         let shard = Rc::new(Shard {
             id,
+            incarnation,
             store: Store::new(
                 data_dir,
                 config.clone(),
@@ -79,10 +93,12 @@ impl ShardPlan {
             ),
             post: Post::new(addresses),
             controller,
-            metadata: topics.metadata.into(),
+            metadata: topics.metadata.clone().into(),
             metadata_changed: Notify::default(),
             topics: RefCell::default(),
             producer_ids: Mutex::new(0..0),
+            replicator: Replicator::new(&config, id.index(), throttles),
+            inbound: Inbound::default(),
             connections: Connections::default(),
             budget: Budget::new(config.queued_request_bytes),
             buffers: RefCell::default(),
@@ -90,64 +106,38 @@ impl ShardPlan {
             slow_check: Mutex::new(()),
             work_bytes: Cell::new(0),
             latencies: RequestLatencies::default(),
-            quiet_until: Cell::default(),
             config,
         });
-        join_all(topics.created.iter().map(|topic| shard.recover(topic))).await;
+        shard.recover(topics).await;
 
-        let (sender, reader) = (shard.clone(), shard.clone());
-        let mail = join(
+        let [sender, reader, petitioner, ticker] = [(); 4].map(|()| shard.clone());
+        let chores = join_all([
             spawn(async move { sender.keep_sending_mail().await }),
             spawn(async move { reader.keep_opening_mail(inbox).await }),
-        );
-        match select(pin!(shard.store.failure()), mail).await {
+            spawn(async move { petitioner.keep_petitioning().await }),
+            spawn(async move { ticker.replicator.keep_ticking().await }),
+        ]);
+        match select(pin!(shard.store.failure()), chores).await {
             Either::Left((failure, _)) => failure,
-            Either::Right(_) => unreachable!("mail never ends"),
+            Either::Right(_) => unreachable!("chores never end"),
         }
     }
 }
 
 impl Shard {
-    /// Syncs everything. Call it once no shard has a connection left.
+    /// Stops replicating, and syncs everything. Call it once no shard has a connection left.
     pub async fn close(&self) -> Result<(), StorageError> {
+        self.topics.borrow().partitions().for_each(|partition| partition.retire());
         self.store.close().await
-    }
-
-    pub fn report(&self) -> ShardReport {
-        let topics = self.topics.borrow();
-        let owned = || {
-            topics
-                .routes()
-                .flat_map(|route| route.owned_by(self.id).map(|index| &route.local[index as usize]))
-        };
-        let used = topics.routes().filter(|route| route.traffic() != Traffic::default());
-        let syncs = self.store.sync_latencies();
-        let syncs = [("journal", &syncs.journal), ("segments", &syncs.segments)];
-        let metadata = self.metadata();
-        let live_brokers = metadata.image.live_brokers().count();
-        ShardReport {
-            cluster: ClusterReport {
-                has_leader: metadata.controller.is_some(),
-                is_leader: metadata.controller == Some(self.node()),
-                epoch: metadata.epoch.0,
-                live_brokers,
-                fenced_brokers: metadata.image.brokers.len() - live_brokers,
-            },
-            load: runtime::load(),
-            connections: self.connections.count(),
-            partitions: owned().count(),
-            offline_partitions: owned().filter(|partition| partition.get().is_none()).count(),
-            queued_request_bytes: self.budget.spent_bytes(),
-            traffic: used.map(|route| (route.name.to_string(), route.traffic())).collect(),
-            request_latency: self.latencies.distributions(),
-            sync_latency: syncs
-                .map(|(target, latencies)| (target.to_owned(), latencies.borrow().distribution()))
-                .into(),
-        }
     }
 
     pub(super) fn metadata(&self) -> Arc<Metadata> {
         self.metadata.borrow().clone()
+    }
+
+    pub(super) fn set_metadata(&self, metadata: Arc<Metadata>) {
+        self.metadata.replace(metadata);
+        self.metadata_changed.notify();
     }
 
     pub(super) fn version(&self) -> Zxid {
@@ -155,7 +145,11 @@ impl Shard {
     }
 
     pub(super) async fn catch_up(&self, version: Zxid) {
-        self.metadata_changed.wait_until(|| self.version() >= version).await;
+        self.wait_for_metadata(|metadata| metadata.version >= version).await;
+    }
+
+    pub(super) async fn wait_for_metadata(&self, holds: impl Fn(&Metadata) -> bool) {
+        self.metadata_changed.wait_until(|| holds(&self.metadata.borrow())).await;
     }
 
     pub(super) fn node(&self) -> NodeId {
@@ -169,80 +163,5 @@ impl Shard {
             self.work_bytes.set(0);
             runtime::yield_now().await;
         }
-    }
-
-    pub(super) fn complain(&self, error: &StorageError) {
-        if self.quiet_until.get() <= runtime::now() {
-            self.quiet_until.set(runtime::now() + COMPLAINT_INTERVAL);
-            tracing::error!("{error}");
-        }
-    }
-
-    pub(super) fn apply(self: &Rc<Self>, Update { metadata, deleted, created, changed }: Update) {
-        for (id, token) in deleted {
-            let route = self.topics.borrow_mut().remove(id);
-            for index in route.owned_by(self.id) {
-                let (shard, route, token) = (self.clone(), route.clone(), token.clone());
-                spawn(async move {
-                    shard.delete(&route, index).await;
-                    drop(token);
-                })
-                .detach();
-            }
-        }
-        for placed in &created {
-            let route = self.topics.borrow_mut().add(placed);
-            for index in route.owned_by(self.id) {
-                let log = self.store.create_log(route.partition_id(index), route.config.clone());
-                if let Some(name_is_free) = &placed.name_is_free {
-                    log.hold_writes_until(name_is_free.clone());
-                }
-                route.open(log);
-            }
-        }
-        for topic in created.iter().map(|placed| &placed.topic).chain(&changed) {
-            self.take_roles(topic);
-        }
-        self.metadata.replace(metadata);
-        self.metadata_changed.notify();
-    }
-
-    /// Leads those of our partitions that `topic` says we do, and no others.
-    fn take_roles(&self, topic: &Topic) {
-        let route = self.topics.borrow().with_id(topic.id);
-        for (partition, state) in route.local.iter().zip(&topic.partitions) {
-            if let Some(partition) = partition.get() {
-                partition.set_leadership(
-                    (state.leader == Some(self.node())).then_some(state.leader_epoch),
-                );
-            }
-        }
-    }
-
-    /// It fails only with the whole store, and then the next start finishes it.
-    async fn delete(&self, route: &Route, index: u32) {
-        match route.local[index as usize].get() {
-            Some(partition) => {
-                partition.wake_watchers();
-                drop(partition.log().delete().await);
-            }
-            None => self.store.remove_unopened(route.partition_id(index)).await,
-        }
-    }
-
-    /// A partition that cannot be opened stays offline, and the rest are served.
-    async fn recover(&self, placed: &Placed) {
-        let route = &self.topics.borrow_mut().add(placed);
-        join_all(route.owned_by(self.id).map(|index| async move {
-            let id = route.partition_id(index);
-            match self.store.recover_log(id.clone(), route.config.clone()).await {
-                Ok(log) => route.open(log),
-                Err(error) => tracing::error!(
-                    "{id} is offline until it is repaired or its topic deleted: {error}"
-                ),
-            }
-        }))
-        .await;
-        self.take_roles(&placed.topic);
     }
 }

@@ -1,6 +1,6 @@
 //! One shard's view of the topics: where each partition lives, and those that live here.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,51 +9,35 @@ use rustc_hash::FxHashMap;
 use super::ShardId;
 use super::placement::{Owners, Placed};
 use crate::config::TopicConfig;
-
 use crate::metrics::Traffic;
 use crate::protocol::{ErrorCode, TopicKey};
 use crate::replication::Partition;
-use crate::storage::{Id, Log, PartitionId, TopicId, TopicName};
-
-/// A partition, as one shard names it to another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PartitionKey {
-    pub topic: TopicId,
-    pub index: u32,
-}
+use crate::storage::{Id, PartitionId, PartitionKey, TopicId, TopicName};
 
 pub struct Route {
-    id: TopicId,
+    pub id: TopicId,
     pub name: TopicName,
-    pub config: Arc<TopicConfig>,
-    owners: Owners,
-    /// Set for the partitions that this shard owns, unless they could not be opened.
-    pub local: Box<[OnceCell<Rc<Partition>>]>,
+    pub config: RefCell<Arc<TopicConfig>>,
+    owners: RefCell<Owners>,
+    /// By partition: the replicas that this shard owns.
+    pub local: RefCell<Vec<Option<Rc<Partition>>>>,
     /// What this shard has appended and read.
     traffic: Cell<Traffic>,
 }
 
 impl Route {
     pub fn owner(&self, index: i32) -> Result<(ShardId, PartitionKey), ErrorCode> {
-        let index = u32::try_from(index).ok().filter(|&index| (index as usize) < self.owners.len());
-        let index = index.ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        let owner = self.owners[index as usize].ok_or(ErrorCode::NotLeaderOrFollower)?;
-        Ok((owner, PartitionKey { topic: self.id, index }))
+        let owner =
+            usize::try_from(index).ok().and_then(|index| self.owners.borrow().get(index).copied());
+        let owner = owner.ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        Ok((
+            owner.ok_or(ErrorCode::NotLeaderOrFollower)?,
+            PartitionKey { topic: self.id, index: index as u32 },
+        ))
     }
 
     pub fn partition_id(&self, index: u32) -> PartitionId {
         PartitionId { topic_id: self.id, topic: self.name.clone(), index }
-    }
-
-    pub fn open(&self, log: Rc<Log>) {
-        self.local[log.id().index as usize].get_or_init(|| Partition::new(log));
-    }
-
-    pub fn owned_by(&self, shard: ShardId) -> impl Iterator<Item = u32> {
-        (0..)
-            .zip(self.owners.iter())
-            .filter(move |(_, owner)| **owner == Some(shard))
-            .map(|(index, _)| index)
     }
 
     pub fn count(&self, more: Traffic) {
@@ -74,19 +58,24 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub fn add(&mut self, Placed { topic, config, owners, .. }: &Placed) -> Rc<Route> {
-        let local = owners.iter().map(|_| OnceCell::new()).collect();
-        let route = Rc::new(Route {
-            id: topic.id,
-            name: topic.name.clone(),
-            config: config.clone(),
-            owners: owners.clone(),
-            local,
-            traffic: Cell::default(),
+    /// Adds a topic, or brings it up to date.
+    pub fn put(&mut self, Placed { topic, config, owners, .. }: &Placed) -> Rc<Route> {
+        let route = self.by_id.entry(topic.id).or_insert_with(|| {
+            let route = Rc::new(Route {
+                id: topic.id,
+                name: topic.name.clone(),
+                config: config.clone().into(),
+                owners: RefCell::default(),
+                local: RefCell::default(),
+                traffic: Cell::default(),
+            });
+            self.by_name.insert(topic.name.clone(), route.clone());
+            route
         });
-        self.by_id.insert(topic.id, route.clone());
-        self.by_name.insert(topic.name.clone(), route.clone());
-        route
+        route.config.replace(config.clone());
+        route.owners.replace(owners.clone());
+        route.local.borrow_mut().resize(owners.len(), None);
+        route.clone()
     }
 
     pub fn remove(&mut self, id: TopicId) -> Rc<Route> {
@@ -95,12 +84,13 @@ impl Topics {
         route
     }
 
-    pub fn with_id(&self, id: TopicId) -> Rc<Route> {
-        self.by_id.get(&id).expect("every shard is told of every topic").clone()
-    }
-
     pub fn routes(&self) -> impl Iterator<Item = &Rc<Route>> {
         self.by_id.values()
+    }
+
+    /// The replicas that this shard owns.
+    pub fn partitions(&self) -> impl Iterator<Item = Rc<Partition>> {
+        self.routes().flat_map(|route| route.local.borrow().clone()).flatten()
     }
 
     pub fn named(&self, name: &str) -> Result<Rc<Route>, ErrorCode> {
@@ -116,15 +106,14 @@ impl Topics {
         }
     }
 
-    /// A partition that this shard leads. Its topic may have been deleted since the sender looked.
+    pub fn owner(&self, key: PartitionKey) -> Option<ShardId> {
+        *self.by_id.get(&key.topic)?.owners.borrow().get(key.index as usize)?
+    }
+
+    /// A replica that this shard owns. It may have gone since the sender looked.
     pub fn local(&self, key: PartitionKey) -> Result<(&Route, Rc<Partition>), ErrorCode> {
         let route = self.by_id.get(&key.topic).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        let partition =
-            route.local[key.index as usize].get().ok_or(ErrorCode::KafkaStorageError)?;
-        if partition.is_leader() {
-            Ok((route, partition.clone()))
-        } else {
-            Err(ErrorCode::NotLeaderOrFollower)
-        }
+        let partition = route.local.borrow()[key.index as usize].clone();
+        Ok((route, partition.ok_or(ErrorCode::NotLeaderOrFollower)?))
     }
 }

@@ -14,7 +14,7 @@ pub use sources::Settings;
 pub use topic::{
     CleanupPolicy, Durability, Effective, Overrides, Source, TimestampType, TopicConfig,
 };
-pub use values::{HostPort, MAX_VOTERS};
+pub use values::{HostPort, MAX_VOTERS, ReplicaSet};
 
 /// A setting that cannot be used. Users' text is quoted and escaped, so that it stays one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +28,8 @@ pub enum ConfigError {
          run with no encryption, authentication or access control"
     )]
     Insecure(String),
+    #[error("{0} cannot be changed while the node runs; set it where the node is started")]
+    Fixed(String),
     #[error("{place}: {cause}")]
     At { place: String, cause: Box<ConfigError> },
     #[error("{0}")]

@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use super::table::settings;
 use super::values::*;
-use super::{ConfigError, Overrides};
+use super::{ConfigError, Overrides, TopicConfig};
 use crate::runtime::DriverChoice;
 
 const DRIVERS: OneOf<DriverChoice> = OneOf(&[
     ("auto", DriverChoice::Auto),
     ("io_uring", DriverChoice::IoUring),
     ("epoll", DriverChoice::Epoll),
+]);
+
+const SELECTORS: OneOf<bool> = OneOf(&[
+    ("org.apache.kafka.common.replica.RackAwareReplicaSelector", true),
+    ("org.apache.kafka.common.replica.LeaderSelector", false),
 ]);
 
 settings! {
@@ -50,14 +55,33 @@ settings! {
         /// How long a link between nodes may be silent before it is closed. A heartbeat is sent at every
         /// tenth of it, so give all nodes the same.
         "controller.quorum.fetch.timeout.ms" => peer_timeout: Duration = "1500", Millis(100);
-        /// How long a broker may be without a link to the quorum's leader before it is fenced.
+        /// How long a broker may take to find the quorum's leader before it is fenced. One whose link to
+        /// the leader has closed is fenced at once.
         "broker.session.timeout.ms" => session_timeout: Duration = "500", Millis(1);
         /// The metadata log is trimmed to a snapshot once it has grown by this much, and has doubled.
         "metadata.log.max.record.bytes.between.snapshots" => metadata_trim_bytes: u64 = "4194304", Number(1..=1 << 30);
 
+        /// How long a replica may lag behind its leader's log before it leaves the ISR. A node whose
+        /// disk or shard is stuck for this long gives up its leaderships.
+        "replica.lag.time.max.ms" => max_lag: Duration = "10000", Millis(200);
+        /// Whether a consumer is sent to an in-sync follower in its `client.rack`, or stays with the leader.
+        "replica.selector.class" => selects_by_rack: bool = "org.apache.kafka.common.replica.RackAwareReplicaSelector", SELECTORS;
+        /// Whether a node that is told to stop hands its leaderships over first.
+        "controlled.shutdown.enable" => hands_over: bool = "true", BOOLEAN;
+        /// Whether this node, as the controller, gives leaderships back to their preferred replicas.
+        "auto.leader.rebalance.enable" => restores_leaders: bool = "true", BOOLEAN;
+        /// How long after a change in the cluster it does that.
+        "leader.imbalance.check.interval.seconds" => restore_leaders_after: Duration = "5", Seconds;
+        /// Bytes a second that this node sends to followers that are out of sync, for the partitions in
+        /// `leader.replication.throttled.replicas`. It can be changed while the node runs.
+        "leader.replication.throttled.rate" => leader_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG);
+        /// Bytes a second that this node copies while it is out of sync, for the partitions in
+        /// `follower.replication.throttled.replicas`. It can be changed while the node runs.
+        "follower.replication.throttled.rate" => follower_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG);
+
         /// Partitions of a topic that is created without a count.
         "num.partitions" => num_partitions: u32 = "1", Number(1..=10_000);
-        /// Replicas of a topic that is created without a count. This release keeps one, which `auto` is.
+        /// Replicas of a topic that is created without a count. `auto` is 3, or as many as there are nodes.
         "default.replication.factor" => replication_factor: Option<u16> = "auto", NoneOr("auto", Number(1..=i16::MAX as u16));
         /// Whether asking for a missing topic's metadata creates it, if the client allows that too.
         "auto.create.topics.enable" => auto_create_topics: bool = "true", BOOLEAN;
@@ -95,6 +119,18 @@ settings! {
 pub const PEER_PORT_DISTANCE: u16 = 10_000;
 
 impl NodeConfig {
+    /// Changes one of the few settings that a running node heeds.
+    pub fn set_while_running(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        let twins = || TopicConfig::TABLE.iter().filter_map(|setting| setting.node_twin);
+        match Self::TABLE.iter().find(|setting| setting.name == name) {
+            Some(setting) if name.ends_with(".throttled.rate") => setting.apply(self, name, value),
+            None if twins().all(|twin| twin != name) => {
+                Err(ConfigError::unknown(name, Self::TABLE.iter().map(|setting| setting.name)))
+            }
+            _ => Err(ConfigError::Fixed(name.to_owned())),
+        }
+    }
+
     /// Where to listen for other nodes, if anywhere.
     pub fn peer_listener(&self) -> Result<Option<HostPort>, ConfigError> {
         let conflict = |sentence: String| Err(ConfigError::Conflict(sentence));

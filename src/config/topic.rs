@@ -61,8 +61,12 @@ settings! {
         "flush.messages" | "log.flush.interval.messages" => flush_messages: u64 = "9223372036854775807", Number(1..=MAX_LONG);
         /// Sync a record at most this long after it was appended.
         "flush.ms" | "log.flush.interval.ms" => flush_interval: Duration = "9223372036854775807", Millis(0);
+        /// The replicas that `follower.replication.throttled.rate` holds for while they are out of sync.
+        "follower.replication.throttled.replicas" => throttled_followers: ReplicaSet = "", SomeReplicas;
         /// Bytes of log between two index entries.
         "index.interval.bytes" | "log.index.interval.bytes" => index_interval_bytes: usize = "4096", Number(0..=MAX_INT);
+        /// The replicas that `leader.replication.throttled.rate` holds for while they lead.
+        "leader.replication.throttled.replicas" => throttled_leaders: ReplicaSet = "", SomeReplicas;
         /// The most that one compressed batch may expand to.
         "max.decompressed.batch.bytes" | "max.decompressed.batch.bytes" => max_expanded_bytes: usize = "134217728", Number(1..=MAX_INT - 8);
         /// The largest batch, as sent and as stored.
@@ -73,9 +77,9 @@ settings! {
         "message.timestamp.before.max.ms" | "log.message.timestamp.before.max.ms" => max_time_behind: Duration = "9223372036854775807", Millis(0);
         /// Whether records keep the producer's time or get the broker's.
         "message.timestamp.type" | "log.message.timestamp.type" => timestamp_type: TimestampType = "CreateTime", TIMESTAMP_TYPES;
-        /// In-sync replicas that `acks=all` needs. As in Kafka, a partition with fewer replicas than
-        /// this needs them all.
-        "min.insync.replicas" | "min.insync.replicas" => min_in_sync: usize = "1", Number(1..=MAX_INT);
+        /// In-sync replicas that `acks=all` needs, and without which consumers see nothing new. `auto`
+        /// is a majority. As in Kafka, a partition with fewer replicas than this needs them all.
+        "min.insync.replicas" | "min.insync.replicas" => min_in_sync: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
         /// Delete the oldest segments while a partition would still hold this much without them.
         "retention.bytes" | "log.retention.bytes" => retention_bytes: Option<u64> = "-1", NoneOr("-1", Number(0..=MAX_LONG));
         /// Delete a segment once its newest record is older than this.
@@ -88,6 +92,8 @@ settings! {
         "segment.jitter.ms" | "log.roll.jitter.ms" => segment_jitter: Duration = "0", Millis(0);
         /// Start a new segment for a batch that is this much newer than the segment's first.
         "segment.ms" | "log.roll.ms" => segment_age: Duration = "604800000", Millis(1);
+        /// Whether a replica that may lack acknowledged records becomes the leader when no other can.
+        "unclean.leader.election.enable" | "unclean.leader.election.enable" => elects_unclean: bool = "false", BOOLEAN;
     }
 }
 
@@ -119,6 +125,11 @@ impl TopicConfig {
             Some(setting) => setting.apply(self, name, value),
             None => Err(ConfigError::unknown(name, Self::TABLE.iter().map(|setting| setting.name))),
         }
+    }
+
+    /// Whether a setting's value is a list, which can be added to and taken from.
+    pub fn is_list(name: &str) -> bool {
+        name == "cleanup.policy" || name.ends_with(".throttled.replicas")
     }
 
     pub fn describe<'a>(

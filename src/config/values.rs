@@ -54,6 +54,21 @@ impl Parser for Millis {
     }
 }
 
+/// A number of seconds, at least one.
+pub struct Seconds;
+
+impl Parser for Seconds {
+    type Value = Duration;
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        Number(1..=MAX_LONG).parse(text).map(Duration::from_secs)
+    }
+
+    fn expected(&self) -> String {
+        Number(1..=MAX_LONG).expected()
+    }
+}
+
 /// A word that means "none", or what the other parser takes.
 pub struct NoneOr<P>(pub &'static str, pub P);
 
@@ -193,6 +208,44 @@ impl<P: Parser> Parser for ListOf<P> {
 
     fn expected(&self) -> String {
         format!("{}, or several with commas between them", self.0.expected())
+    }
+}
+
+/// Some of a topic's replicas, each as a partition and a node, or all of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReplicaSet {
+    All,
+    Only(BTreeSet<(u32, u32)>),
+}
+
+impl ReplicaSet {
+    pub fn contains(&self, partition: u32, node: u32) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(replicas) => replicas.contains(&(partition, node)),
+        }
+    }
+}
+
+/// `0:1,0:2,1:3`, or `*`.
+pub struct SomeReplicas;
+
+impl Parser for SomeReplicas {
+    type Value = ReplicaSet;
+
+    fn parse(&self, text: &str) -> Option<ReplicaSet> {
+        if text == "*" {
+            return Some(ReplicaSet::All);
+        }
+        let replica = |item: &String| {
+            let (partition, node) = item.split_once(':')?;
+            partition.trim().parse().ok().zip(node.trim().parse().ok())
+        };
+        ListOf(Label).parse(text)?.iter().map(replica).collect::<Option<_>>().map(ReplicaSet::Only)
+    }
+
+    fn expected(&self) -> String {
+        "any number of PARTITION:NODE with commas between them, or *".to_owned()
     }
 }
 

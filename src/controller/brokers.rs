@@ -1,54 +1,57 @@
-//! Decisions about brokers: registering them, fencing them, and what that means for leaders.
+//! Decisions about brokers: registering them, fencing them, and what that means for partitions.
 
 use super::decide::Decision;
-use super::{Broker, BrokerEpoch, Image, Outcome, PartitionState, Record, Refusal};
+use super::election::Revision;
+use super::{Broker, Image, Outcome, Record, Refusal};
+use crate::replication::BrokerEpoch;
 use crate::zab::NodeId;
 
 impl Image {
-    /// The node may have lost what it had not synced, so its last life is fenced first. New leader
-    /// epochs then keep it from giving the same (epoch, offset) twice.
-    pub(super) fn register(&self, broker: Broker) -> Decision {
-        let known = self.brokers.get(&broker.id);
+    /// The node's last life is fenced first, however quickly it has come back. New leader epochs
+    /// then keep it from giving the same (epoch, offset) twice.
+    pub(super) fn register(&self, broker: Broker, clean_stop: Option<BrokerEpoch>) -> Decision {
+        let (node, known) = (broker.id, self.brokers.get(&broker.id));
         if known.is_some_and(|known| known.incarnation == broker.incarnation) {
             return Ok((Vec::new(), Outcome::Done));
         }
-        let outcome = match (known, self.loads.get(&broker.id)) {
-            (Some(known), Some(load)) if known.directory != broker.directory => {
-                Outcome::Emptied(load.replicas)
-            }
-            _ => Outcome::Done,
-        };
+        let is_wiped = known.is_some_and(|known| known.directory != broker.directory);
+        let was_clean = known.is_some_and(|known| Some(known.epoch) == clean_stop);
         let epoch = BrokerEpoch(known.map_or(0, |known| known.epoch.0 + 1));
-        Ok((self.with_new_leaders(Broker { epoch, is_fenced: true, ..broker }), outcome))
-    }
-
-    pub(super) fn set_fenced(&self, node: NodeId, epoch: BrokerEpoch, is_fenced: bool) -> Decision {
-        let broker = self.brokers.get(&node).filter(|broker| broker.epoch == epoch);
-        let records = match broker.ok_or(Refusal::StaleBrokerEpoch)? {
-            broker if broker.is_fenced == is_fenced => Vec::new(),
-            broker => self.with_new_leaders(Broker { is_fenced, ..broker.clone() }),
-        };
-        Ok((records, Outcome::Done))
-    }
-
-    /// Records `broker`, and replaces the leaders that it can no longer be, or now can.
-    fn with_new_leaders(&self, broker: Broker) -> Vec<Record> {
-        let is_live = |node: &NodeId| {
-            if *node == broker.id { !broker.is_fenced } else { self.is_live(*node) }
-        };
-        let mut records = vec![Record::BrokerChanged(broker.clone())];
-        for topic in self.topics.values() {
-            for (index, state) in (0..).zip(&topic.partitions) {
-                let leader = state.leader.iter().chain(&state.in_sync).copied().find(is_live);
-                if leader != state.leader {
-                    let (leader_epoch, partition_epoch) =
-                        (state.leader_epoch.next(), state.partition_epoch + 1);
-                    let state =
-                        PartitionState { leader, leader_epoch, partition_epoch, ..state.clone() };
-                    records.push(Record::PartitionChanged { topic: topic.id, index, state });
-                }
+        let broker = Broker { epoch, is_fenced: true, is_leaving: false, ..broker };
+        let records = self.with_broker(broker, |partition| {
+            partition.tips.retain(|(teller, _)| *teller != node);
+            match (is_wiped, was_clean) {
+                (true, _) => partition.disqualify(node),
+                (false, false) => partition.note_unclean_stop(node),
+                (false, true) => {}
             }
-        }
-        records
+        });
+        let lost = self.partitions().filter(|(_, state)| is_wiped && state.replicas[..] == [node]);
+        Ok((
+            records,
+            Some(lost.count()).filter(|&count| count > 0).map_or(Outcome::Done, Outcome::Emptied),
+        ))
+    }
+
+    pub(super) fn change_broker(
+        &self,
+        node: NodeId,
+        epoch: BrokerEpoch,
+        change: impl FnOnce(&mut Broker),
+    ) -> Decision {
+        let known = self.brokers.get(&node).filter(|broker| broker.epoch == epoch);
+        let mut broker = known.ok_or(Refusal::StaleBrokerEpoch)?.clone();
+        change(&mut broker);
+        let is_news = known != Some(&broker);
+        Ok((if is_news { self.with_broker(broker, |_| ()) } else { Vec::new() }, Outcome::Done))
+    }
+
+    /// Records `broker`, and revises each partition that has a replica on it.
+    fn with_broker(&self, broker: Broker, edit: impl Fn(&mut Revision<'_>)) -> Vec<Record> {
+        let (node, changed, mut after) = (broker.id, Record::BrokerChanged(broker), self.clone());
+        after.apply(&changed);
+        let concerned = after.partitions().filter(|(_, state)| state.replicas.contains(&node));
+        let revised = concerned.filter_map(|(partition, _)| after.revise(partition, &edit));
+        [changed].into_iter().chain(revised).collect()
     }
 }

@@ -7,41 +7,66 @@ use serde::{Deserialize, Serialize};
 
 use super::topics::MAX_PARTITIONS;
 use super::{
-    Broker, BrokerEpoch, Image, MAX_PARTITIONS_AT_ONCE, NewTopic, Record, Topic, TopicRef,
+    Broker, Election, Image, MAX_PARTITIONS_AT_ONCE, MorePartitions, NewTopic, Reconfiguration,
+    Record, Topic, TopicRef,
 };
-use crate::record::ProducerId;
-use crate::storage::TopicName;
+use crate::record::{LeaderEpoch, ProducerId};
+use crate::replication::{BrokerEpoch, PartitionState, Petition, Replicas};
+use crate::storage::{Id, PartitionKey, TopicName};
 use crate::zab::{NodeId, State};
 
 const PRODUCER_ID_BLOCK: u64 = 1000;
 /// More than any run of lost commits could have given away.
 const LOST_PRODUCER_IDS: u64 = 1 << 32;
+const LOST_LEADER_EPOCHS: u32 = 1 << 16;
 
 /// Sent between nodes, like [`Outcome`] and [`Refusal`]. Add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Command {
-    /// A node has started. The controller gives it a new epoch, and it begins fenced.
-    RegisterBroker(Broker),
+    /// A node has started, with the epoch in which it last stopped cleanly, if it did. The controller
+    /// gives it a new one, and it begins fenced.
+    RegisterBroker(Broker, Option<BrokerEpoch>),
     /// The broker itself says that it is ready to lead.
     UnfenceBroker(NodeId, BrokerEpoch),
     FenceBroker(NodeId, BrokerEpoch),
     CreateTopic(NewTopic),
     DeleteTopic(TopicRef),
     TakeProducerIds,
+    /// The broker itself says that it is about to stop.
+    RetireBroker(NodeId, BrokerEpoch),
+    /// From one incarnation of a broker.
+    Petition(NodeId, Id, PartitionKey, Petition),
+    Elect(PartitionKey, Election),
+    /// Without a target, it calls the reassignment off.
+    Reassign {
+        partition: PartitionKey,
+        target: Option<Replicas>,
+        may_change_count: bool,
+    },
+    AddPartitions(MorePartitions),
+    Configure(Reconfiguration),
 }
 
 impl Command {
-    /// Whether it may be sent again when nobody knows if it took effect. A deletion may not: it
-    /// would be refused for having worked, or hit a new topic of the same name.
+    /// Whether it may be sent again when nobody knows if it took effect. The others would be refused
+    /// for having worked, or undo what came after them.
     pub(super) fn is_repeatable(&self) -> bool {
-        !matches!(self, Self::DeleteTopic(_))
+        !matches!(
+            self,
+            Self::DeleteTopic(_)
+                | Self::Elect(..)
+                | Self::Reassign { .. }
+                | Self::AddPartitions(_)
+                | Self::Configure(_)
+        )
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
-    /// The broker has another data directory than before, so it lacks this many replicas.
+    /// The broker has another data directory than before, so this many partitions have lost their
+    /// only replica.
     Emptied(usize),
 
     /// The topic that was created, or would have been, or was deleted.
@@ -75,8 +100,7 @@ pub enum Refusal {
     TooManyPartitions,
     #[error("the replication factor must be from 1 to the number of brokers, which is {0}")]
     ReplicationFactor(usize),
-    #[error("this release keeps one replica of each partition; give a replication factor of 1")]
-    Unreplicated,
+
     #[error("every broker is fenced")]
     NoLiveBroker,
     #[error(
@@ -85,6 +109,30 @@ pub enum Refusal {
     Assignment,
     #[error("{0}")]
     Config(String),
+    #[error("{0}")]
+    FixedSetting(String),
+    #[error("there is no broker {0}")]
+    UnknownBroker(NodeId),
+    #[error("the topic has no such partition")]
+    UnknownPartition,
+    #[error("the topic already has {0} partitions, and the count can only grow")]
+    NoMorePartitions(usize),
+    #[error("give one list of replicas for each new partition, as long as those of the others")]
+    NewAssignments,
+    #[error("the partition has the leader that the election would give it")]
+    ElectionNotNeeded,
+    #[error("the preferred replica is down, or is not in sync")]
+    PreferredUnavailable,
+    #[error("no replica is up")]
+    NobodyToElect,
+    #[error("the replicas must be different, registered brokers, and at least one")]
+    Target,
+    #[error("it would change the number of replicas, which is {0}")]
+    CountChanged(usize),
+    #[error("the partition is not being reassigned")]
+    NotMoving,
+    #[error("too few of the earlier replicas have all the records; wait until they are in sync")]
+    CannotGoBack,
 }
 
 pub(super) type Decision = Result<(Vec<Record>, Outcome), Refusal>;
@@ -120,14 +168,40 @@ impl State for Image {
 impl Image {
     /// What keeps this image safe to go on from, if later commits may have been lost.
     pub fn after_lost_commits(&self) -> Vec<Record> {
-        vec![Record::ProducerIdsTaken(ProducerId(self.next_producer_id.0 + LOST_PRODUCER_IDS))]
+        let partitions = self.partitions().map(|(PartitionKey { topic, index }, state)| {
+            let leader_epoch = LeaderEpoch(state.leader_epoch.0 + LOST_LEADER_EPOCHS);
+            Record::PartitionChanged {
+                topic,
+                index,
+                state: PartitionState { leader_epoch, ..state.clone() },
+            }
+        });
+        let next_producer_id = ProducerId(self.next_producer_id.0 + LOST_PRODUCER_IDS);
+        partitions.chain([Record::ProducerIdsTaken(next_producer_id)]).collect()
     }
 
     fn decide_one(&self, command: Command) -> Decision {
         match command {
-            Command::RegisterBroker(broker) => self.register(broker),
-            Command::UnfenceBroker(node, epoch) => self.set_fenced(node, epoch, false),
-            Command::FenceBroker(node, epoch) => self.set_fenced(node, epoch, true),
+            Command::RegisterBroker(broker, clean_stop) => self.register(broker, clean_stop),
+            Command::UnfenceBroker(node, epoch) => {
+                self.change_broker(node, epoch, |it| it.is_fenced = false)
+            }
+            Command::FenceBroker(node, epoch) => {
+                self.change_broker(node, epoch, |it| it.is_fenced = true)
+            }
+            Command::RetireBroker(node, epoch) => {
+                self.change_broker(node, epoch, |it| it.is_leaving = true)
+            }
+            Command::Petition(node, incarnation, partition, petition) => {
+                self.hear(node, incarnation, partition, petition)
+            }
+            Command::Elect(partition, election) => self.elect(partition, election),
+            Command::Reassign { partition, target: Some(target), may_change_count } => {
+                self.reassign(partition, target, may_change_count)
+            }
+            Command::Reassign { partition, target: None, .. } => self.call_move_off(partition),
+            Command::AddPartitions(more) => self.add_partitions(more),
+            Command::Configure(reconfiguration) => self.configure(reconfiguration),
             Command::CreateTopic(topic) => self.create_topic(topic),
             Command::DeleteTopic(topic) => self.delete_topic(&topic),
             Command::TakeProducerIds => {

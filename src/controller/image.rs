@@ -5,20 +5,14 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
-use super::placement::Replicas;
 use crate::config::{HostPort, Overrides};
-use crate::record::{LeaderEpoch, ProducerId};
-use crate::storage::{Id, TopicId, TopicName};
+use crate::record::ProducerId;
+use crate::replication::{BrokerEpoch, PartitionState};
+use crate::storage::{Id, PartitionKey, TopicId, TopicName};
 use crate::zab::NodeId;
 
 /// A node that finds the files of a topic that was deleted longer ago sets them aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
-
-/// Rises each time that a node starts.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct BrokerEpoch(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Broker {
@@ -29,9 +23,14 @@ pub struct Broker {
     pub directory: Id,
     /// The address that it advertises, or else the one that it listens on.
     pub address: HostPort,
+    pub peer_address: Option<HostPort>,
     pub rack: Option<String>,
+    /// What it was started with, for the settings that a topic leaves open.
+    pub topic_defaults: Overrides,
     /// It is starting or gone. It leads nothing, and clients are not told of it.
     pub is_fenced: bool,
+    /// It is about to stop, so it hands over what it leads, and is in no other ISR.
+    pub is_leaving: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,16 +41,6 @@ pub struct Topic {
     pub partitions: Vector<PartitionState>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PartitionState {
-    pub replicas: Replicas,
-    pub in_sync: Replicas,
-    pub leader: Option<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    /// Rises with every change, of the leader or of anything else.
-    pub partition_epoch: u32,
-}
-
 /// Stored in the quorum's log, in postcard's encoding. Never change a variant, or a type that one
 /// holds; add a new variant at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,6 +48,7 @@ pub enum Record {
     BrokerChanged(Broker),
     TopicCreated(Arc<Topic>),
     TopicDeleted(TopicId),
+    /// Or added, if it is the next.
     PartitionChanged {
         topic: TopicId,
         index: u32,
@@ -66,12 +56,17 @@ pub enum Record {
     },
     /// Every id below this one has been given away.
     ProducerIdsTaken(ProducerId),
+    TopicConfigured(TopicId, Overrides),
+    /// Without a node, for all of them.
+    NodeConfigured(Option<NodeId>, Overrides),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub brokers: OrdMap<NodeId, Broker>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
+    /// What has been changed while nodes run: for all of them, and for single ones.
+    pub node_overrides: OrdMap<Option<NodeId>, Overrides>,
     /// By name, with '_' for each '.': Kafka allows no two names that differ only in those.
     names: OrdMap<String, TopicId>,
     /// The last few that were deleted, oldest first, and the same for looking up.
@@ -97,6 +92,21 @@ impl Image {
 
     pub fn is_live(&self, node: NodeId) -> bool {
         self.brokers.get(&node).is_some_and(|broker| !broker.is_fenced)
+    }
+
+    /// Whether it may be given a leadership, or a place in an ISR.
+    pub fn is_available(&self, node: NodeId) -> bool {
+        self.brokers.get(&node).is_some_and(|broker| !broker.is_fenced && !broker.is_leaving)
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.topics.get(&key.topic)?.partitions.get(key.index as usize)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionKey, &PartitionState)> {
+        self.topics.values().flat_map(|topic| {
+            (0..).map(|index| PartitionKey { topic: topic.id, index }).zip(&topic.partitions)
+        })
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -133,8 +143,18 @@ impl Image {
             Record::PartitionChanged { topic, index, state } => {
                 self.count(&state, 1);
                 let partitions = &mut Arc::make_mut(&mut self.topics[&topic]).partitions;
-                let earlier = partitions.set(index as usize, state);
-                self.count(&earlier, -1);
+                if index as usize == partitions.len() {
+                    partitions.push_back(state);
+                } else {
+                    let earlier = partitions.set(index as usize, state);
+                    self.count(&earlier, -1);
+                }
+            }
+            Record::TopicConfigured(topic, overrides) => {
+                Arc::make_mut(&mut self.topics[&topic]).overrides = overrides;
+            }
+            Record::NodeConfigured(node, overrides) => {
+                drop(self.node_overrides.insert(node, overrides))
             }
             Record::ProducerIdsTaken(next) => self.next_producer_id = next,
         }
@@ -158,7 +178,12 @@ impl Image {
         let brokers = self.brokers.values().cloned().map(Record::BrokerChanged);
         let topics = self.topics.values().cloned().map(Record::TopicCreated);
         let deleted = self.deleted.iter().copied().map(Record::TopicDeleted);
+        let settings = self
+            .node_overrides
+            .iter()
+            .map(|(node, overrides)| Record::NodeConfigured(*node, overrides.clone()));
         brokers
+            .chain(settings)
             .chain(topics)
             .chain(deleted)
             .chain([Record::ProducerIdsTaken(self.next_producer_id)])

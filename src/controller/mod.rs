@@ -6,23 +6,31 @@
 
 mod brokers;
 mod decide;
+mod election;
 mod fencing;
 mod image;
+mod partitions;
 mod placement;
+mod preference;
 mod report;
+mod settings;
 mod topics;
 
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{Either, join, select};
+use futures_util::future::{Either, join3, select};
 
 pub use self::decide::{Command, Outcome, Refusal};
 use self::fencing::Absences;
-pub use self::image::{Broker, BrokerEpoch, Image, PartitionState, Record, Topic};
+pub use self::image::{Broker, Image, Record, Topic};
+pub use self::partitions::Election;
 pub use self::placement::Placement;
+use self::preference::Preferences;
 use self::report::Reporter;
-pub use self::topics::{MAX_PARTITIONS_AT_ONCE, NewTopic, TopicRef};
+pub use self::settings::{Edit, Reconfiguration, Resource};
+pub use self::topics::{MAX_PARTITIONS_AT_ONCE, MorePartitions, NewTopic, TopicRef};
+use crate::config::NodeConfig;
 use crate::storage::Id;
 use crate::zab::{self, Answered, Epoch, NodeId, Peer, Quorum, QuorumError, Unknown, Zxid};
 
@@ -36,6 +44,7 @@ pub struct Metadata {
     pub controller: Option<NodeId>,
     /// Of the last leader that this node has synchronised with.
     pub epoch: Epoch,
+    pub voters: Vec<NodeId>,
     pub image: Image,
 }
 
@@ -66,16 +75,20 @@ pub struct Controller {
     quorum: Quorum<Image>,
     handle: Handle,
     absences: Absences,
+    preferences: Preferences,
 }
 
 impl Controller {
-    /// A broker is fenced once it has had no session with the leader for `session_timeout`.
-    pub async fn open(
-        options: zab::Options,
-        session_timeout: std::time::Duration,
-    ) -> Result<Self, QuorumError> {
+    pub async fn open(options: zab::Options, config: &NodeConfig) -> Result<Self, QuorumError> {
         let (quorum, handle) = Quorum::open(options).await?;
-        Ok(Self { quorum, handle: Handle(handle), absences: Absences::new(session_timeout) })
+        Ok(Self {
+            quorum,
+            handle: Handle(handle),
+            absences: Absences::new(config.session_timeout),
+            preferences: Preferences::new(
+                config.restores_leaders.then_some(config.restore_leaders_after),
+            ),
+        })
     }
 
     pub fn handle(&self) -> Handle {
@@ -88,7 +101,7 @@ impl Controller {
         publish: impl Fn(Arc<Metadata>),
         mut watch: impl FnMut(&Peer<Image>),
     ) -> QuorumError {
-        let Self { quorum, handle, absences } = self;
+        let Self { quorum, handle, absences, preferences } = self;
         let (reporter, mut published) = (Reporter::default(), None);
         let running = quorum.run(|peer| {
             watch(peer);
@@ -100,11 +113,18 @@ impl Controller {
             if let Some(cluster_id) = peer.cluster_id()
                 && std::mem::replace(&mut published, news) != news
             {
-                let image = peer.state().clone();
-                publish(Metadata { version, cluster_id, controller, epoch, image }.into());
+                let voters = peer.history().membership().into_iter().flat_map(|it| &it.voters);
+                let (voters, image) =
+                    (voters.map(|it| it.identity.node).collect(), peer.state().clone());
+                preferences.note(peer.learners().map(|_| &image));
+                publish(Metadata { version, cluster_id, controller, epoch, voters, image }.into());
             }
         });
-        let chores = join(absences.keep_fencing(&handle), reporter.keep_reminding());
+        let chores = join3(
+            absences.keep_fencing(&handle),
+            preferences.keep_restoring(&handle),
+            reporter.keep_reminding(),
+        );
         match select(pin!(running), pin!(chores)).await {
             Either::Left((error, _)) => error,
             Either::Right(_) => unreachable!("chores never end"),

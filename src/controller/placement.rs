@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::image::Load;
-use super::{Broker, Image, Refusal};
+use super::{Image, Refusal};
+use crate::replication::Replicas;
 use crate::zab::NodeId;
 
-/// The preferred leader first.
-pub type Replicas = SmallVec<[NodeId; 4]>;
+/// Or as many as there are nodes.
+const DEFAULT_REPLICAS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Placement {
@@ -35,29 +36,30 @@ impl Placement {
 }
 
 impl Image {
-    /// By default there are `preferred_replicas`, or as many as there are brokers.
+    /// A voter that has never registered counts as a broker that is fenced, so that a topic which is
+    /// made while the cluster forms gets all its replicas.
     pub(super) fn place(
         &self,
         placement: Placement,
-        preferred_replicas: usize,
+        voters: &[NodeId],
     ) -> Result<Vec<Replicas>, Refusal> {
         match placement {
             Placement::Spread { partitions, replicas } => {
-                let brokers = self.brokers.len();
-                let replicas = replicas.map_or(brokers.min(preferred_replicas), usize::from);
+                let mut dealer = Dealer::new(self, voters);
+                let brokers = dealer.hands.len();
+                let replicas = replicas.map_or(brokers.min(DEFAULT_REPLICAS), usize::from);
                 if !(1..=brokers).contains(&replicas) {
                     return Err(Refusal::ReplicationFactor(brokers));
                 }
                 if self.live_brokers().next().is_none() {
                     return Err(Refusal::NoLiveBroker);
                 }
-                let mut dealer = Dealer::new(self);
+
                 Ok((0..partitions).map(|_| dealer.deal(replicas)).collect())
             }
             Placement::Assigned(partitions) => {
                 let is_valid = |replicas: &Replicas| {
-                    let known = replicas.iter().filter(|node| self.brokers.contains_key(*node));
-                    known.collect::<BTreeSet<_>>().len() == replicas.len()
+                    self.are_distinct_brokers(replicas)
                         && replicas.len() == partitions[0].len()
                         && replicas.iter().any(|&node| self.is_live(node))
                 };
@@ -69,29 +71,40 @@ impl Image {
             }
         }
     }
+
+    pub(super) fn are_distinct_brokers(&self, nodes: &Replicas) -> bool {
+        let known = nodes.iter().filter(|node| self.brokers.contains_key(*node));
+        known.collect::<BTreeSet<_>>().len() == nodes.len()
+    }
 }
 
 struct Dealer<'a> {
     hands: Vec<Hand<'a>>,
     /// How many of this topic's partitions each rack leads.
-    rack_leaders: BTreeMap<&'a Option<String>, usize>,
+    rack_leaders: BTreeMap<Option<&'a str>, usize>,
 }
 
 struct Hand<'a> {
-    broker: &'a Broker,
+    node: NodeId,
+    rack: Option<&'a str>,
+    is_away: bool,
     /// From other topics, and from this one.
     earlier: Load,
     dealt: Load,
 }
 
 impl<'a> Dealer<'a> {
-    fn new(image: &'a Image) -> Self {
-        let hand = |broker: &'a Broker| {
-            let earlier = image.loads.get(&broker.id).copied().unwrap_or_default();
-            Hand { broker, earlier, dealt: Load::default() }
+    fn new(image: &'a Image, voters: &[NodeId]) -> Self {
+        let hand = |&node: &NodeId| Hand {
+            node,
+            rack: image.brokers.get(&node).and_then(|broker| broker.rack.as_deref()),
+            is_away: !image.is_available(node),
+            earlier: image.loads.get(&node).copied().unwrap_or_default(),
+            dealt: Load::default(),
         };
-        let rack_leaders = image.brokers.values().map(|broker| (&broker.rack, 0)).collect();
-        Self { hands: image.brokers.values().map(hand).collect(), rack_leaders }
+        let nodes: BTreeSet<_> = image.brokers.keys().chain(voters).collect();
+        let hands: Vec<_> = nodes.into_iter().map(hand).collect();
+        Self { rack_leaders: hands.iter().map(|hand| (hand.rack, 0)).collect(), hands }
     }
 
     fn deal(&mut self, replicas: usize) -> Replicas {
@@ -101,16 +114,16 @@ impl<'a> Dealer<'a> {
         }
         let leader = &mut self.hands[seats[0]];
         leader.dealt.leaders += 1;
-        *self.rack_leaders.entry(&leader.broker.rack).or_default() += 1;
+        *self.rack_leaders.entry(leader.rack).or_default() += 1;
         seats.iter().for_each(|&seat| self.hands[seat].dealt.replicas += 1);
-        seats.into_iter().map(|seat| self.hands[seat].broker.id).collect()
+        seats.into_iter().map(|seat| self.hands[seat].node).collect()
     }
 
     fn leader(&self) -> usize {
         let cost = |&seat: &usize| {
-            let Hand { broker, earlier, dealt } = &self.hands[seat];
-            let in_rack = self.rack_leaders[&broker.rack];
-            (broker.is_fenced, dealt.leaders, in_rack, earlier.leaders, dealt.replicas)
+            let Hand { rack, is_away, earlier, dealt, .. } = &self.hands[seat];
+            let in_rack = self.rack_leaders[rack];
+            (is_away, dealt.leaders, in_rack, earlier.leaders, dealt.replicas)
         };
         (0..self.hands.len()).min_by_key(cost).expect("there is a broker")
     }
@@ -119,10 +132,9 @@ impl<'a> Dealer<'a> {
     /// to the same one.
     fn follower(&self, taken: &[usize]) -> usize {
         let cost = |&seat: &usize| {
-            let Hand { broker, earlier, dealt } = &self.hands[seat];
-            let in_rack =
-                taken.iter().filter(|&&other| self.hands[other].broker.rack == broker.rack);
-            (broker.is_fenced, in_rack.count(), dealt.replicas, earlier.replicas)
+            let Hand { rack, is_away, earlier, dealt, .. } = &self.hands[seat];
+            let in_rack = taken.iter().filter(|&&other| self.hands[other].rack == *rack);
+            (is_away, in_rack.count(), dealt.replicas, earlier.replicas)
         };
         let (leader, count) = (&self.hands[taken[0]], self.hands.len());
         let first = taken[0] + 1 + (leader.earlier.leaders + leader.dealt.leaders) % (count - 1);

@@ -2,10 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 
-use super::placement::Replicas;
 use super::*;
 use crate::config::HostPort;
 use crate::record::LeaderEpoch;
+use crate::replication::{BrokerEpoch, Replicas};
 use crate::storage::{TopicId, TopicName};
 use crate::zab::State;
 
@@ -20,15 +20,19 @@ fn apply(image: &mut Image, command: Command) -> Result<Outcome, Refusal> {
 }
 
 fn register(node: u32, life: u128, rack: Option<u8>) -> Command {
-    Command::RegisterBroker(Broker {
+    let broker = Broker {
         id: NodeId(node),
         epoch: BrokerEpoch(0),
         incarnation: id(life),
         directory: Id::default(),
         address: HostPort { host: "localhost".into(), port: 9092 },
         rack: rack.map(|rack| rack.to_string()),
+        peer_address: None,
+        topic_defaults: Default::default(),
         is_fenced: false,
-    })
+        is_leaving: false,
+    };
+    Command::RegisterBroker(broker, None)
 }
 
 /// Live brokers from 0 up, in these racks.
@@ -45,14 +49,15 @@ fn create(number: u128, name: &str, partitions: u32) -> Command {
     Command::CreateTopic(NewTopic {
         id: TopicId(id(number)),
         name: TopicName::new(name).unwrap(),
-        placement: Placement::Spread { partitions, replicas: None },
+        placement: Placement::Spread { partitions, replicas: Some(1) },
         overrides: [("retention.ms".into(), "5".into())].into(),
         validate_only: false,
+        voters: Vec::new(),
     })
 }
 
 fn spread(image: &Image, partitions: u32, replicas: u16) -> Result<Vec<Replicas>, Refusal> {
-    image.place(Placement::Spread { partitions, replicas: Some(replicas) }, 3)
+    image.place(Placement::Spread { partitions, replicas: Some(replicas) }, &[])
 }
 
 fn leaders(image: &Image, topic: &str) -> Vec<(Option<u32>, LeaderEpoch)> {
@@ -108,7 +113,7 @@ fn a_broker_with_another_data_directory_is_told_what_it_has_lost() {
     assert_eq!(apply(&mut image, register(1, 1, None)), Ok(Outcome::Done));
     let wiped =
         Broker { directory: id(9), incarnation: id(2), ..image.brokers[&NodeId(1)].clone() };
-    assert_eq!(apply(&mut image, Command::RegisterBroker(wiped)), Ok(Outcome::Emptied(3)));
+    assert_eq!(apply(&mut image, Command::RegisterBroker(wiped, None)), Ok(Outcome::Emptied(3)));
 }
 
 #[test]

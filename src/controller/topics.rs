@@ -5,18 +5,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
-use super::placement::Replicas;
-use super::{Image, Outcome, PartitionState, Placement, Record, Refusal, Topic};
-use crate::config::{Overrides, TopicConfig};
-use crate::record::LeaderEpoch;
+use super::settings::check_topic_settings;
+use super::{Image, Outcome, Placement, Record, Refusal, Topic};
+use crate::config::Overrides;
+use crate::replication::{PartitionState, Replicas};
 use crate::storage::{TopicId, TopicName};
+use crate::zab::NodeId;
 
 /// The most that one request may create, as in Kafka.
 pub const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
 pub(super) const MAX_PARTITIONS: usize = 500_000;
-
-/// Brokers do not copy records to each other, so a second replica would be a false promise.
-const MAX_REPLICAS: usize = 1;
 
 /// Kafka's own topics, which clients cannot create.
 const RESERVED_NAMES: [&str; 4] =
@@ -30,6 +28,18 @@ pub struct NewTopic {
     pub placement: Placement,
     pub overrides: Overrides,
     pub validate_only: bool,
+    /// They count as brokers even if they have yet to register.
+    pub voters: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MorePartitions {
+    pub topic: String,
+    /// How many there are to be in all.
+    pub count: u32,
+    pub assigned: Option<Vec<Replicas>>,
+    pub validate_only: bool,
+    pub voters: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,7 +50,7 @@ pub enum TopicRef {
 
 impl Image {
     pub(super) fn create_topic(&self, new: NewTopic) -> Decision {
-        let NewTopic { id, name, placement, overrides, validate_only } = new;
+        let NewTopic { id, name, placement, overrides, validate_only, voters } = new;
         match self.topic_named_like(&name) {
             Some(same) if same.id == id => return Ok((Vec::new(), Outcome::Topic(same.clone()))),
             _ if self.was_deleted(id) => return Err(Refusal::Unavailable),
@@ -51,18 +61,8 @@ impl Image {
             }
             None => {}
         }
-        TopicConfig::resolve(&Overrides::new(), &overrides)
-            .map_err(|error| Refusal::Config(error.to_string()))?;
-        let room = MAX_PARTITIONS_AT_ONCE.min(MAX_PARTITIONS - self.partition_count);
-        let placed = match placement.partition_count() {
-            0 => return Err(Refusal::NoPartitions),
-            count if count > room => return Err(Refusal::TooManyPartitions),
-            _ => self.place(placement, MAX_REPLICAS)?,
-        };
-        if placed[0].len() > MAX_REPLICAS {
-            return Err(Refusal::Unreplicated);
-        }
-        let partitions = placed.into_iter().map(|replicas| self.new_partition(replicas)).collect();
+        check_topic_settings(&overrides)?;
+        let partitions = self.new_partitions(placement, &overrides, &voters)?.collect();
         let topic = Arc::new(Topic { id, name, overrides, partitions });
         let records =
             if validate_only { Vec::new() } else { vec![Record::TopicCreated(topic.clone())] };
@@ -77,16 +77,39 @@ impl Image {
         Ok((vec![Record::TopicDeleted(topic.id)], Outcome::Topic(topic.clone())))
     }
 
-    fn new_partition(&self, replicas: Replicas) -> PartitionState {
-        let in_sync: Replicas =
-            replicas.iter().copied().filter(|&node| self.is_live(node)).collect();
-        let leader = in_sync.first().copied();
-        PartitionState {
-            replicas,
-            in_sync,
-            leader,
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: 0,
-        }
+    pub(super) fn add_partitions(&self, more: MorePartitions) -> Decision {
+        let topic = self.topic_named(&more.topic).ok_or(Refusal::UnknownName)?;
+        let (first, existing) = (&topic.partitions[0], topic.partitions.len());
+        let replicas = first.moving.as_ref().map_or(&first.replicas, |it| &it.target).len();
+        let partitions = more.count.checked_sub(existing as u32).filter(|&added| added > 0);
+        let partitions = partitions.ok_or(Refusal::NoMorePartitions(existing))?;
+        let placement = match more.assigned {
+            None => Placement::Spread { partitions, replicas: Some(replicas as u16) },
+            Some(assigned)
+                if assigned.len() == partitions as usize && assigned[0].len() == replicas =>
+            {
+                Placement::Assigned(assigned)
+            }
+            Some(_) => return Err(Refusal::NewAssignments),
+        };
+        let states = self.new_partitions(placement, &topic.overrides, &more.voters)?;
+        let record = |(index, state)| Record::PartitionChanged { topic: topic.id, index, state };
+        let records = (existing as u32..).zip(states).map(record);
+        Ok((if more.validate_only { Vec::new() } else { records.collect() }, Outcome::Done))
+    }
+
+    fn new_partitions(
+        &self,
+        placement: Placement,
+        overrides: &Overrides,
+        voters: &[NodeId],
+    ) -> Result<impl Iterator<Item = PartitionState>, Refusal> {
+        let room = MAX_PARTITIONS_AT_ONCE.min(MAX_PARTITIONS - self.partition_count);
+        let placed = match placement.partition_count() {
+            0 => return Err(Refusal::NoPartitions),
+            count if count > room => return Err(Refusal::TooManyPartitions),
+            _ => self.place(placement, voters)?,
+        };
+        Ok(placed.into_iter().map(|replicas| self.first_state(overrides, replicas)))
     }
 }

@@ -46,13 +46,37 @@ pub struct ClusterReport {
     pub epoch: u32,
     pub live_brokers: usize,
     pub fenced_brokers: usize,
+    /// Those without a leader.
+    pub offline_partitions: usize,
+    pub moving_partitions: usize,
+}
+
+/// How many replicas have left an ISR, and how many have joined one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IsrChanges {
+    pub shrinks: u64,
+    pub expands: u64,
+}
+
+/// The partitions that one shard leads.
+#[derive(Debug, Default)]
+pub struct ReplicationReport {
+    pub leaders: usize,
+    pub under_replicated: usize,
+    pub under_min_isr: usize,
+    pub isr_changes: IsrChanges,
+    /// Records that are lacking, by topic and follower.
+    pub lags: BTreeMap<(String, u32), u64>,
+    /// From an append until the high watermark has passed it.
+    pub commit_latency: Distribution,
 }
 
 /// One shard's figures at one moment.
 #[derive(Debug, Default)]
 pub struct ShardReport {
-    /// The same on every shard, give or take a moment.
-    pub cluster: ClusterReport,
+    /// Only the first shard gives it.
+    pub cluster: Option<ClusterReport>,
+    pub replication: ReplicationReport,
     pub load: Load,
     pub connections: usize,
     pub partitions: usize,

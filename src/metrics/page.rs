@@ -5,12 +5,12 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::latencies::BOUNDS_MICROS;
-use super::{ClusterReport, Distribution, ShardReport, Traffic};
+use super::{ClusterReport, Distribution, ReplicationReport, ShardReport, Traffic};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -42,7 +42,7 @@ const SHARD_GAUGES: [Metric<ShardReport, usize>; 4] = [
     }),
 ];
 
-const CLUSTER_GAUGES: [Metric<ClusterReport, i64>; 5] = [
+const CLUSTER_GAUGES: [Metric<ClusterReport, i64>; 7] = [
     ("quorum_has_leader", "1 if this node is in touch with the quorum's leader.", |it| {
         it.has_leader.into()
     }),
@@ -54,6 +54,27 @@ const CLUSTER_GAUGES: [Metric<ClusterReport, i64>; 5] = [
     ("brokers_fenced", "Registered brokers that are starting or gone.", |it| {
         it.fenced_brokers as i64
     }),
+    ("partitions_offline", "Partitions of the whole cluster that have no leader.", |it| {
+        it.offline_partitions as i64
+    }),
+    ("partitions_reassigning", "Partitions of the whole cluster that are being moved.", |it| {
+        it.moving_partitions as i64
+    }),
+];
+
+const LEADER_GAUGES: [Metric<ReplicationReport, usize>; 3] = [
+    ("partitions_led", "Partitions that this node leads.", |it| it.leaders),
+    ("partitions_under_replicated", "Those of them that have a replica out of sync.", |it| {
+        it.under_replicated
+    }),
+    ("partitions_under_min_isr", "Those of them that refuse acks=all.", |it| it.under_min_isr),
+];
+
+const LEADER_COUNTERS: [Metric<ReplicationReport, u64>; 2] = [
+    ("isr_shrinks", "Replicas that have left the ISR of a partition that this node leads.", |it| {
+        it.isr_changes.shrinks
+    }),
+    ("isr_expands", "Replicas that have joined one.", |it| it.isr_changes.expands),
 ];
 
 /// `shards` is in the order of their numbers. Labels come from topic names and our own constants,
@@ -76,7 +97,7 @@ impl Collector for Page {
             let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
             for (topic, traffic) in &traffic {
                 metric
-                    .encode_family(&[("topic", *topic)])?
+                    .encode_family(&[("topic", topic.as_str())])?
                     .encode_counter::<NoLabelSet, _, u64>(&read(traffic), None)?;
             }
         }
@@ -98,7 +119,8 @@ impl Collector for Page {
             self.sum(|shard| &shard.sync_latency),
         )?;
 
-        let cluster = self.0.first().map(|shard| shard.cluster).unwrap_or_default();
+        self.encode_replication(&mut page)?;
+        let cluster = self.0.first().and_then(|shard| shard.cluster).unwrap_or_default();
         for (name, help, read) in CLUSTER_GAUGES {
             page.encode_descriptor(name, help, None, MetricType::Gauge)?
                 .encode_gauge(&read(&cluster))?;
@@ -122,13 +144,40 @@ impl Collector for Page {
 }
 
 impl Page {
-    fn sum<T: AddAssign + Copy + Default + 'static>(
+    fn encode_replication(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let shards = || self.0.iter().map(|shard| &shard.replication);
+        for (name, help, read) in LEADER_GAUGES {
+            let sum = shards().map(read).sum::<usize>() as i64;
+            page.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&sum)?;
+        }
+        for (name, help, read) in LEADER_COUNTERS {
+            let sum: u64 = shards().map(read).sum();
+            page.encode_descriptor(name, help, None, MetricType::Counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&sum, None)?;
+        }
+        let help = "Records that a follower lacks, of the partitions that this node leads.";
+        let mut metric =
+            page.encode_descriptor("follower_lag_records", help, None, MetricType::Gauge)?;
+        for ((topic, follower), lag) in self.sum(|shard| &shard.replication.lags) {
+            let labels = [("topic", topic.clone()), ("follower", follower.to_string())];
+            metric.encode_family(&labels)?.encode_gauge(&(lag as i64))?;
+        }
+        let mut latency = Distribution::default();
+        shards().for_each(|shard| latency += shard.commit_latency);
+        let help = "Time from a turn's appends to a partition until its high watermark moves past the first.";
+        histogram(
+            page.encode_descriptor("commit_duration_seconds", help, None, MetricType::Histogram)?,
+            latency,
+        )
+    }
+
+    fn sum<L: Ord + 'static, T: AddAssign + Copy + Default + 'static>(
         &self,
-        pick: fn(&ShardReport) -> &BTreeMap<String, T>,
-    ) -> BTreeMap<&str, T> {
+        pick: fn(&ShardReport) -> &BTreeMap<L, T>,
+    ) -> BTreeMap<&L, T> {
         let mut sums = BTreeMap::<_, T>::new();
         for (label, value) in self.0.iter().flat_map(pick) {
-            *sums.entry(label.as_str()).or_default() += *value;
+            *sums.entry(label).or_default() += *value;
         }
         sums
     }
@@ -139,18 +188,19 @@ fn histograms(
     name: &str,
     help: &str,
     label: &str,
-    series: BTreeMap<&str, Distribution>,
+    series: BTreeMap<&String, Distribution>,
 ) -> fmt::Result {
     let mut metric = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
-    series.into_iter().try_for_each(|(value, Distribution { counts, total })| {
-        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
-        let buckets: Vec<_> = bounds.zip(counts).collect();
-        let labels = [(label, value)];
-        metric.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
-            total.as_secs_f64(),
-            counts.iter().sum(),
-            &buckets,
-            None,
-        )
+    series.into_iter().try_for_each(|(value, distribution)| {
+        histogram(metric.encode_family(&[(label, value.as_str())])?, distribution)
     })
+}
+
+fn histogram(
+    mut metric: MetricEncoder<'_>,
+    Distribution { counts, total }: Distribution,
+) -> fmt::Result {
+    let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
+    let buckets: Vec<_> = bounds.zip(counts).collect();
+    metric.encode_histogram::<NoLabelSet>(total.as_secs_f64(), counts.iter().sum(), &buckets, None)
 }

@@ -4,11 +4,13 @@
 //! controller has a core of its own, so that no busy shard delays it, and each shard has one.
 
 mod cores;
+mod handover;
 mod http;
 mod listen;
 mod quorum;
 mod recovery;
 mod registration;
+mod shards;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -18,14 +20,15 @@ use futures_util::future::{join_all, try_join_all};
 
 use self::cores::Cores;
 pub use self::recovery::Recovery;
-use self::registration::Registration;
-use crate::broker::{Placer, ShardAddress, ShardId, ShardPlan, shard_mailbox};
+use self::registration::{Registration, Wish};
+use self::shards::Shards;
+use crate::broker::ShardAddress;
 use crate::config::{ConfigError, HostPort, NodeConfig};
-use crate::controller::{Handle, Image, Metadata, Topic};
-use crate::runtime::mailbox::Mailbox;
+use crate::controller::Image;
+use crate::replication::BrokerEpoch;
 use crate::runtime::{self, FileError, Task, spawn};
 use crate::storage::{DataDir, Listed, PartitionId, StorageError};
-use crate::zab::{NodeId, Peer, QuorumError};
+use crate::zab::{Network, NodeId, Peer, QuorumError};
 
 /// Why a node cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -51,8 +54,12 @@ pub struct Node {
     shards: Rc<[ShardAddress]>,
     /// The tasks that take new connections.
     listening: Vec<Task<()>>,
-    /// They publish the metadata, and keep this broker unfenced.
+    /// They publish the metadata, and keep this broker's standing.
     _chores: [Task<()>; 2],
+    watchdog: Option<Task<()>>,
+    registration: Rc<Registration>,
+    hands_over: bool,
+    data_dir: Arc<DataDir>,
     cores: Cores,
 }
 
@@ -81,11 +88,15 @@ impl Node {
 
         let mut cores = Cores::default();
         let broker = registration::describe(&config, &data_dir, address, network.as_ref());
-        let (node, options) =
-            (broker.id, quorum::options(&config, &data_dir, network, !on_disk.is_empty()));
+        let (node, shards) = (broker.id, Shards::new(&config));
+        let guest = Some(quorum::replication(&broker, shards.addresses().to_vec()));
+        let network = network.map(|network| Network { guest, ..network });
+        let options = quorum::options(&config, &data_dir, network, !on_disk.is_empty());
         let (controller, mut publications) =
             quorum::start_controller(&mut cores, &config, options, watch).await?;
-        let registering = Registration::register(broker, controller.clone(), &mut publications);
+        let clean_stop = data_dir.clean_stop().map(BrokerEpoch);
+        let registering =
+            Registration::register(broker, clean_stop, controller.clone(), &mut publications);
         let registering =
             listen::turning_away([Some(&listener), http_listener.as_ref()], registering);
         let registration = Rc::new(cores.unless_failed(registering).await?);
@@ -93,21 +104,37 @@ impl Node {
         let tidied = on_disk.into_iter().map(|found| tidy(&data_dir, found, node, &metadata.image));
         try_join_all(tidied).await.map_err(StorageError::from)?;
 
-        let (shards, placer) = start_shards(&mut cores, &data_dir, &config, &controller, metadata);
-        let publishing =
-            spawn(keep_publishing(publications, placer, shards.clone(), registration.clone()));
+        let publisher = shards.start(&mut cores, &data_dir, &controller, &registration);
+        let shards = publisher.shards();
+        let publishing = spawn(publisher.keep_publishing(publications, registration.clone()));
         // A shard opens its mail only when it has recovered its partitions.
         cores.unless_failed(join_all(shards.iter().map(|shard| shard.ask(async |_| ())))).await?;
         let ours = registration.clone();
-        let _chores = [publishing, spawn(async move { ours.keep_unfenced().await })];
-        cores.unless_failed(registration.unfenced()).await?;
+        let _chores = [publishing, spawn(async move { ours.keep_standing().await })];
+        cores.unless_failed(registration.granted()).await?;
+        let (ours, watched) = (registration.clone(), shards.clone());
+        let watching =
+            async move { handover::keep_watching(&ours, &watched, config.max_lag).await };
+        let watchdog = registration.broker.peer_address.is_some().then(|| spawn(watching));
 
         let http_address = http_listener.as_ref().map(|listener| listener.address()).transpose()?;
         let limit = config.connection_limit(runtime::disk().max_open_files(), shards.len());
         let mut listening = vec![spawn(listen::keep_accepting(listener, shards.clone(), limit))];
         listening
             .extend(http_listener.map(|listener| spawn(http::serve(listener, shards.clone()))));
-        Ok(Self { address, http_address, shards, listening, _chores, cores })
+        let hands_over = config.hands_over;
+        Ok(Self {
+            address,
+            http_address,
+            shards,
+            listening,
+            _chores,
+            watchdog,
+            registration,
+            hands_over,
+            data_dir,
+            cores,
+        })
     }
 
     /// Where clients connect.
@@ -123,20 +150,32 @@ impl Node {
         self.shards.len()
     }
 
-    /// Serves until `stop` is ready, and then stops cleanly: it answers the requests that have
-    /// started, and syncs everything. If a disk fails first, it stops at once.
+    /// Serves until `stop` is ready, and then stops cleanly: it hands its leaderships over, answers
+    /// the requests that have started, and syncs everything. If a disk fails first, it stops at once.
     pub async fn serve_until(mut self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
         let stopping = async {
             stop.await;
+            self.watchdog.take();
+            if self.hands_over {
+                handover::hand_over(&self.registration).await;
+            }
             self.listening.clear();
             join_all(self.shards.iter().map(|shard| shard.ask(async |shard| shard.drain().await)))
                 .await;
+            // Syncing may take long, and no other node should wait for us meanwhile.
+            if self.registration.broker.peer_address.is_some() {
+                self.registration.wish(Wish::BeFenced);
+            }
             join_all(self.shards.iter().map(|shard| shard.ask(async |shard| shard.close().await)))
                 .await
         };
         let closed = self.cores.unless_failed(stopping).await;
         self.cores.end().await;
-        Ok(closed?.into_iter().flatten().collect::<Result<(), _>>()?)
+        let closed = closed?.into_iter().collect::<Option<Result<(), _>>>().transpose()?;
+        if let Some(BrokerEpoch(epoch)) = closed.and(self.registration.epoch()) {
+            self.data_dir.mark_clean_stop(epoch).await.map_err(StorageError::from)?;
+        }
+        Ok(())
     }
 
     pub async fn stop(self) -> Result<(), NodeError> {
@@ -144,70 +183,22 @@ impl Node {
     }
 }
 
-/// Finishes a deletion that a crash cut short. What is not known to be deleted is never removed.
+/// Finishes a deletion that a crash cut short, or that came while we were down. What is not known to
+/// be deleted, or to have moved away, is never removed.
 async fn tidy(
     data_dir: &DataDir,
     found: Listed,
     node: NodeId,
     image: &Image,
 ) -> Result<(), FileError> {
-    let is_ours = |topic: &&Arc<Topic>| {
-        topic
-            .partitions
-            .get(found.index as usize)
-            .is_some_and(|state| state.replicas.contains(&node))
-    };
-    let live = image.topic_named(&found.topic).filter(is_ours);
+    let topic =
+        image.topic_named(&found.topic).filter(|it| found.topic_id.is_none_or(|id| id == it.id));
+    let state = topic.and_then(|topic| topic.partitions.get(found.index as usize));
     match found.topic_id {
-        stated if live.is_some_and(|topic| stated.is_none_or(|id| id == topic.id)) => Ok(()),
-        Some(topic_id) if image.was_deleted(topic_id) => {
+        _ if state.is_some_and(|state| state.replicas.contains(&node)) => Ok(()),
+        Some(topic_id) if state.is_some() || image.was_deleted(topic_id) => {
             data_dir.remove(PartitionId { topic_id, topic: found.topic, index: found.index }).await
         }
         _ => data_dir.set_aside(found).await,
-    }
-}
-
-fn start_shards(
-    cores: &mut Cores,
-    data_dir: &Arc<DataDir>,
-    config: &NodeConfig,
-    controller: &Handle,
-    metadata: Arc<Metadata>,
-) -> (Rc<[ShardAddress]>, Placer) {
-    let cpus = runtime::cpus();
-    let count = config.shards.unwrap_or(cpus.len().max(1));
-    let mut placer = Placer::new(NodeId(config.node_id), count, config.topic_defaults.clone());
-    let topics = placer.update(metadata);
-    let (addresses, inboxes): (Vec<_>, Vec<_>) = (0..count).map(|_| shard_mailbox()).unzip();
-    for (index, inbox) in inboxes.into_iter().enumerate() {
-        let plan = ShardPlan {
-            id: ShardId::new(index),
-            config: config.clone(),
-            data_dir: data_dir.clone(),
-            controller: controller.clone(),
-            addresses: addresses.clone(),
-            inbox,
-            topics: topics.clone(),
-        };
-        let cpu = cpus.iter().cycle().nth(index).copied();
-        cores
-            .start(format!("shard-{index}"), cpu, async || NodeError::DiskFailed(plan.run().await));
-    }
-    (addresses.into(), placer)
-}
-
-/// Of several publications that wait, only the last matters.
-async fn keep_publishing(
-    mut publications: Mailbox<Arc<Metadata>>,
-    mut placer: Placer,
-    shards: Rc<[ShardAddress]>,
-    registration: Rc<Registration>,
-) {
-    loop {
-        let first = publications.receive().await;
-        let metadata = std::iter::from_fn(|| publications.try_receive()).last().unwrap_or(first);
-        let update = placer.update(metadata.clone());
-        shards.iter().for_each(|shard| shard.publish(update.clone()));
-        registration.update(metadata);
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::cores::Cores;
 use super::{NodeError, listen};
+use crate::broker::ShardAddress;
 use crate::config::{HostPort, NodeConfig};
-use crate::controller::{Controller, Handle, Image, Metadata};
+use crate::controller::{Broker, Controller, Handle, Image, Metadata};
+use crate::replication::{Hello, PROTOCOL};
 use crate::runtime::mailbox::{Mailbox, mailbox};
 use crate::runtime::{self, oneshot};
 use crate::storage::DataDir;
-use crate::zab::{Network, NodeId, Options, Peer};
+use crate::zab::{Guest, Network, NodeId, Options, Peer};
 
 pub const DIRECTORY: &str = "quorum";
 
@@ -29,7 +31,25 @@ pub async fn listen(config: &NodeConfig) -> Result<Option<Network>, NodeError> {
     });
     let voters = config.first_voters.iter().filter(|(node, _)| *node != config.node_id);
     let seeds = voters.map(|(_, address)| address).chain(&config.join).cloned().collect();
-    Ok(Some(Network { listener, address, seeds }))
+    Ok(Some(Network { listener, address, seeds, guest: None }))
+}
+
+/// Replication shares the peer port. A link goes to the shard with its leader's number, which is
+/// the likeliest to own its partitions.
+pub fn replication(broker: &Broker, shards: Vec<ShardAddress>) -> Guest {
+    let (life, shards) = ((broker.directory, broker.incarnation), Arc::<[_]>::from(shards));
+    let greet = move |socket| {
+        let shards = shards.clone();
+        Box::pin(async move {
+            let hello = Hello::receive(&socket).await;
+            if let Some(hello) = hello.filter(|hello| (hello.directory, hello.incarnation) == life)
+            {
+                let shard = &shards[usize::from(hello.shard) % shards.len()];
+                shard.tell(move |shard| shard.adopt_link(hello, socket));
+            }
+        }) as _
+    };
+    Guest { protocol: PROTOCOL, greet: Box::new(greet) }
 }
 
 /// Partitions without metadata belong to some cluster already, so their node founds none.
@@ -57,9 +77,9 @@ pub async fn start_controller(
     watch: impl FnMut(&Peer<Image>) + Send + 'static,
 ) -> Result<(Handle, Mailbox<Arc<Metadata>>), NodeError> {
     let ((publisher, publications), (opened, handle)) = (mailbox(), oneshot::channel());
-    let session_timeout = config.session_timeout;
+    let config = config.clone();
     cores.start("controller".to_owned(), None, async move || {
-        match Controller::open(options, session_timeout).await {
+        match Controller::open(options, &config).await {
             Ok(controller) => {
                 drop(opened.send(controller.handle()));
                 controller.run(|metadata| publisher.send(metadata), watch).await.into()

@@ -1,12 +1,13 @@
 //! This broker's standing with the controller. It registers, is fenced while it recovers, and from
-//! then on asks to be unfenced whenever it finds that it is.
+//! then on asks for the standing that it wants whenever it finds that it has another.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::config::NodeConfig;
-use crate::controller::{Broker, BrokerEpoch, Command, Handle, Metadata, Outcome};
+use crate::controller::{Broker, Command, Handle, Metadata, Outcome};
+use crate::replication::BrokerEpoch;
 use crate::runtime::Notify;
 use crate::runtime::mailbox::Mailbox;
 use crate::storage::{DataDir, Id};
@@ -29,14 +30,27 @@ pub fn describe(
         incarnation: Id::random(),
         directory: data_dir.id(),
         address,
+        peer_address: network.map(|network| network.address.clone()),
         rack: config.rack.clone(),
+        topic_defaults: config.topic_defaults.clone(),
         is_fenced: true,
+        is_leaving: false,
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    Serve,
+    /// To hand its leaderships over.
+    Leave,
+    /// To lose them at once.
+    BeFenced,
+}
+
 pub struct Registration {
-    broker: Broker,
+    pub broker: Broker,
     controller: Handle,
+    wish: Cell<Wish>,
     /// What the shards were last given.
     metadata: RefCell<Arc<Metadata>>,
     changed: Notify,
@@ -46,19 +60,17 @@ impl Registration {
     /// Its metadata shows a commit that we asked for, so it is not that of a deposed leader.
     pub async fn register(
         broker: Broker,
+        clean_stop: Option<BrokerEpoch>,
         controller: Handle,
         publications: &mut Mailbox<Arc<Metadata>>,
     ) -> Self {
-        let version = insist(&controller, Command::RegisterBroker(broker.clone())).await;
+        let version =
+            insist(&controller, Command::RegisterBroker(broker.clone(), clean_stop)).await;
         loop {
             let metadata = publications.receive().await;
             if metadata.version >= version {
-                return Self {
-                    broker,
-                    controller,
-                    metadata: metadata.into(),
-                    changed: Notify::default(),
-                };
+                let (wish, changed) = (Wish::Serve.into(), Notify::default());
+                return Self { broker, controller, wish, metadata: metadata.into(), changed };
             }
         }
     }
@@ -72,25 +84,53 @@ impl Registration {
         self.changed.notify();
     }
 
-    pub async fn unfenced(&self) {
+    /// `None` while another process is registered under our id.
+    pub fn epoch(&self) -> Option<BrokerEpoch> {
+        self.as_known().map(|known| known.epoch)
+    }
+
+    pub fn wish(&self, wish: Wish) {
+        self.wish.set(wish);
+        self.changed.notify();
+    }
+
+    /// Waits until the broker has the standing that it wants.
+    pub async fn granted(&self) {
         self.changed.wait_until(|| self.next_step().is_none()).await;
     }
 
+    pub async fn wait_until(&self, holds: impl Fn(&Metadata) -> bool) {
+        self.changed.wait_until(|| holds(&self.metadata.borrow())).await;
+    }
+
     /// Start it once the shards can serve.
-    pub async fn keep_unfenced(&self) {
+    pub async fn keep_standing(&self) {
         loop {
             let command = self.changed.wait_for(|| self.next_step()).await;
             let version = insist(&self.controller, command).await;
-            self.changed.wait_until(|| self.metadata.borrow().version >= version).await;
+            self.wait_until(|metadata| metadata.version >= version).await;
         }
     }
 
+    fn as_known(&self) -> Option<Broker> {
+        let metadata = self.metadata.borrow();
+        let known = metadata.image.brokers.get(&self.broker.id);
+        known.filter(|known| known.incarnation == self.broker.incarnation).cloned()
+    }
+
     fn next_step(&self) -> Option<Command> {
-        match self.metadata.borrow().image.brokers.get(&self.broker.id) {
-            Some(known) if known.incarnation == self.broker.incarnation => {
-                known.is_fenced.then_some(Command::UnfenceBroker(known.id, known.epoch))
+        match (self.wish.get(), self.as_known()) {
+            (Wish::Serve, None) => Some(Command::RegisterBroker(self.broker.clone(), None)),
+            (Wish::Serve, Some(it)) if it.is_fenced => {
+                Some(Command::UnfenceBroker(it.id, it.epoch))
             }
-            _ => Some(Command::RegisterBroker(self.broker.clone())),
+            (Wish::Leave, Some(it)) if !it.is_leaving => {
+                Some(Command::RetireBroker(it.id, it.epoch))
+            }
+            (Wish::BeFenced, Some(it)) if !it.is_fenced => {
+                Some(Command::FenceBroker(it.id, it.epoch))
+            }
+            _ => None,
         }
     }
 }
@@ -100,7 +140,7 @@ async fn insist(controller: &Handle, command: Command) -> Zxid {
     let answered = controller.quorum().submit_until_known(vec![command]).await;
     if let [Ok(Outcome::Emptied(count))] = answered.reply[..] {
         tracing::error!(
-            "this node's id last ran with another data directory, so {count} partitions have lost their records; if that disk still exists, stop now and correct --data-dir or --node-id"
+            "this node's id last ran with another data directory, so {count} partitions have lost their only replica; if that disk still exists, stop now and correct --data-dir or --node-id"
         );
     }
     answered.version

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::wire::{Reader, Writer};
-use super::{ErrorCode, Malformed, Topics};
+use super::{ErrorCode, Malformed, Referrals, Topics};
 use crate::record::{LeaderEpoch, Offset};
 
+/// The first version that a follower may answer.
+pub const FIRST_WITH_RACK: i16 = 11;
 const FIRST_FLEXIBLE: i16 = 12;
 const FIRST_BY_ID: i16 = 13;
+const FIRST_WITH_ENDPOINTS: i16 = 16;
 
 #[derive(Debug)]
 pub struct Request {
@@ -21,6 +24,8 @@ pub struct Request {
     pub is_incremental: bool,
     pub topics: Topics,
     pub partitions: Vec<Wanted>,
+    /// Empty if the client names none.
+    pub rack: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +39,6 @@ pub struct Wanted {
 }
 
 impl Request {
-    /// What follows the topics concerns only sessions and followers, and is not read.
     pub fn decode(body: &mut BytesMut, version: i16) -> Result<Self, Malformed> {
         let size =
             |reader: &mut Reader<'_>| reader.i32().map(|size| usize::try_from(size).unwrap_or(0));
@@ -61,6 +65,11 @@ impl Request {
                 max_bytes: size(reader)?,
             })
         })?;
+        let rack = if version >= FIRST_WITH_RACK {
+            read_rack(&mut reader, version)?
+        } else {
+            Bytes::new()
+        };
         let is_incremental = !matches!(session_epoch, -1 | 0);
         Ok(Self {
             max_wait,
@@ -70,8 +79,20 @@ impl Request {
             is_incremental,
             topics,
             partitions,
+            rack,
         })
     }
+}
+
+/// It follows the topics that a session is to forget.
+fn read_rack(reader: &mut Reader<'_>, version: i16) -> Result<Bytes, Malformed> {
+    for _ in 0..reader.array_length()? {
+        reader.topic_key(version >= FIRST_BY_ID)?;
+        let count = reader.array_length()?;
+        reader.skip(4 * count)?;
+        reader.skip_tags()?;
+    }
+    reader.string()
 }
 
 /// One partition's answer. The caller sends the `records`, which are `size_bytes` long.
@@ -81,6 +102,8 @@ pub struct Fetched<R> {
     pub log_start_offset: Offset,
     /// The reader's log differs from ours after the end of this epoch.
     pub diverges_at: Option<(LeaderEpoch, Offset)>,
+    /// The follower that the client should read from instead.
+    pub preferred_replica: Option<u32>,
     pub size_bytes: usize,
     pub records: R,
 }
@@ -92,13 +115,14 @@ impl Request {
         out: &mut BytesMut,
         version: i16,
         answers: impl Iterator<Item = Result<Fetched<R>, ErrorCode>>,
+        referrals: &Referrals,
         mut place: impl FnMut(&mut BytesMut, R),
     ) {
         let mut writer = start_response(out, version, None);
         writer.topics(
             &self.topics,
-            self.partitions.iter().zip(answers),
-            |writer, (wanted, answer)| {
+            self.partitions.iter().zip(answers).enumerate(),
+            |writer, (position, (wanted, answer))| {
                 writer.out.put_i32(wanted.index);
                 writer.error(answer.as_ref().err().map(|&code| match code {
                     // Older clients do not know this code, and would not try again.
@@ -116,8 +140,9 @@ impl Request {
                     );
                 }
                 writer.length(self.read_committed.then_some(0)); // Aborted transactions.
-                if version >= 11 {
-                    writer.out.put_i32(-1); // The preferred replica.
+                if version >= FIRST_WITH_RACK {
+                    let preferred = fetched.as_ref().and_then(|fetched| fetched.preferred_replica);
+                    writer.out.put_i32(preferred.map_or(-1, |node| node as i32));
                 }
                 // Never null, even beside an error: librdkafka cannot parse that.
                 writer.length(Some(fetched.as_ref().map_or(0, |fetched| fetched.size_bytes)));
@@ -125,10 +150,15 @@ impl Request {
                     place(writer.out, records);
                     diverges_at
                 });
-                write_tags(writer, diverges_at);
+                match diverges_at {
+                    Some(at) => {
+                        writer.tag(0, Some(|writer: &mut Writer<'_>| write_divergence(writer, at)))
+                    }
+                    None => writer.tag(1, referrals.leader(position)),
+                }
             },
         );
-        writer.no_tags();
+        writer.tag(0, referrals.endpoints().filter(|_| version >= FIRST_WITH_ENDPOINTS));
     }
 }
 
@@ -149,9 +179,7 @@ fn start_response(out: &mut BytesMut, version: i16, error: Option<ErrorCode>) ->
     writer
 }
 
-fn write_tags(writer: &mut Writer<'_>, diverges_at: Option<(LeaderEpoch, Offset)>) {
-    let Some((epoch, end)) = diverges_at else { return writer.no_tags() };
-    writer.out.put_slice(&[1, 0, 13]); // One field, with tag 0 and 13 bytes.
+fn write_divergence(writer: &mut Writer<'_>, (epoch, end): (LeaderEpoch, Offset)) {
     writer.out.put_i32(epoch.to_wire());
     writer.out.put_i64(end.to_wire());
     writer.no_tags();

@@ -5,11 +5,13 @@ pub mod fetch;
 mod header;
 mod private;
 pub mod produce;
+mod referral;
 mod wire;
 
 pub use header::RequestHeader;
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use private::{Key, Private, PrivateRequest, PrivateResponse};
+pub use referral::Referrals;
 pub use wire::{Malformed, TopicKey, Topics};
 
 #[cfg(test)]

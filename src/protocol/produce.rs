@@ -1,12 +1,15 @@
 //! Produce, versions 3 to 13.
 
+use std::time::Duration;
+
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{Reader, Writer};
-use super::{ErrorCode, Failure, Malformed, Topics};
+use super::{ErrorCode, Failure, Malformed, Referrals, Topics};
 use crate::record::{Offset, Timestamp};
 
 const FIRST_FLEXIBLE: i16 = 9;
+const FIRST_WITH_REFERRALS: i16 = 10;
 const FIRST_BY_ID: i16 = 13;
 
 /// The first version that may carry zstd.
@@ -15,6 +18,8 @@ pub const FIRST_WITH_ZSTD: i16 = 7;
 #[derive(Debug)]
 pub struct Request {
     pub acks: i16,
+    /// For the wait for other replicas.
+    pub timeout: Duration,
     pub topics: Topics,
     /// Each partition's index, and its piece of the frame.
     pub partitions: Vec<(i32, BytesMut)>,
@@ -24,12 +29,11 @@ impl Request {
     pub fn decode(body: &mut BytesMut, version: i16) -> Result<Self, Malformed> {
         let mut reader = Reader { bytes: body, flexible: version >= FIRST_FLEXIBLE };
         reader.skip_string()?; // The transactional id.
-        // The timeout bounds the wait for other replicas, of which there are none.
-        let (acks, _timeout_ms) = (reader.i16()?, reader.i32()?);
+        let (acks, timeout) = (reader.i16()?, Duration::from_millis(reader.i32()?.max(0) as u64));
         let (topics, partitions) = reader
             .topics(version >= FIRST_BY_ID, |reader| Ok((reader.i32()?, reader.records()?)))?;
         reader.skip_tags()?;
-        Ok(Self { acks, topics, partitions })
+        Ok(Self { acks, timeout, topics, partitions })
     }
 }
 
@@ -45,9 +49,11 @@ pub fn encode_response(
     version: i16,
     topics: &Topics,
     partitions: impl Iterator<Item = (i32, Result<Stored, Failure>)>,
+    referrals: &Referrals,
 ) {
+    let refers = version >= FIRST_WITH_REFERRALS;
     let mut writer = Writer { out, flexible: version >= FIRST_FLEXIBLE };
-    writer.topics(topics, partitions, |writer, (index, outcome)| {
+    writer.topics(topics, partitions.enumerate(), |writer, (position, (index, outcome))| {
         let (stored, failure) = (outcome.as_ref().ok(), outcome.as_ref().err());
         writer.out.put_i32(index);
         writer.error(failure.map(|failure| match failure.code {
@@ -73,8 +79,8 @@ pub fn encode_response(
             }
             writer.string(message);
         }
-        writer.no_tags();
+        writer.tag(0, referrals.leader(position).filter(|_| refers));
     });
     writer.out.put_i32(0); // Throttle time.
-    writer.no_tags();
+    writer.tag(0, referrals.endpoints().filter(|_| refers));
 }

@@ -13,6 +13,7 @@ use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use super::*;
+use crate::config::HostPort;
 use crate::record::{LeaderEpoch, Offset};
 
 /// Topics by name, with each partition's index and some bytes.
@@ -86,7 +87,17 @@ fn fetch_request(shape: &Shape, version: i16) -> BytesMut {
     });
     let request =
         FetchRequest::default().with_max_wait_ms(500).with_min_bytes(2).with_max_bytes(99);
-    encode(&request.with_topics(topics.collect()), version)
+    let rack = if version >= 11 { "west" } else { "" };
+    encode(&request.with_topics(topics.collect()).with_rack_id(rack.into()), version)
+}
+
+/// For the first partition.
+fn referrals() -> Referrals {
+    let address = HostPort { host: "there".into(), port: 9 };
+    Referrals {
+        leaders: [(0, (7, LeaderEpoch(4)))].into(),
+        nodes: [(7, (address, Some("east".into())))].into(),
+    }
 }
 
 proptest! {
@@ -103,8 +114,12 @@ proptest! {
             _ => Err(Failure { record: Some(4), ..Failure::new(ErrorCode::InvalidTimestamp, "too late") }),
         };
         let mut out = BytesMut::new();
-        produce::encode_response(&mut out, version, &request.topics, partitions(&shape).map(|&(index, _)| (index, outcome(index))));
+        produce::encode_response(&mut out, version, &request.topics, partitions(&shape).map(|&(index, _)| (index, outcome(index))), &referrals());
         let response: ProduceResponse = decode_whole(out, version);
+        let first = response.responses.iter().flat_map(|topic| &topic.partition_responses).next();
+        let leader = if version >= 10 { 7 } else { -1 };
+        prop_assert!(first.is_none_or(|it| it.current_leader.leader_id == leader));
+        prop_assert_eq!(response.node_endpoints.first().map(|it| (it.host.as_str(), it.port)), (version >= 10).then_some(("there", 9)));
         prop_assert_eq!(response.responses.len(), shape.len());
         for (topic, (name, partitions)) in response.responses.iter().zip(&shape) {
             prop_assert_eq!((topic.name.clone(), topic.topic_id), identity(name, version));
@@ -131,15 +146,21 @@ proptest! {
         let answers = partitions(&shape).map(|(index, records)| match index % 2 {
             0 => {
                 let diverges_at = diverges(*index).then_some((LeaderEpoch(2), Offset(6)));
-                Ok(fetch::Fetched { high_watermark: Offset(9), log_start_offset: Offset(1), diverges_at, size_bytes: records.len(), records })
+                Ok(fetch::Fetched { high_watermark: Offset(9), log_start_offset: Offset(1), diverges_at, preferred_replica: Some(5), size_bytes: records.len(), records })
             }
             _ => Err(ErrorCode::OffsetOutOfRange),
         });
         let mut out = BytesMut::new();
-        request.encode_response(&mut out, version, answers, |out, records| out.put_slice(records));
+        request.encode_response(&mut out, version, answers, &referrals(), |out, records| out.put_slice(records));
         let response: FetchResponse = decode_whole(out, version);
         let found: Vec<_> = response.responses.iter().flat_map(|topic| &topic.partitions).collect();
         prop_assert_eq!(found.len(), partitions(&shape).count());
+        prop_assert_eq!(&request.rack[..], if version >= 11 { &b"west"[..] } else { b"" });
+        prop_assert_eq!(response.node_endpoints.first().and_then(|it| it.rack.as_deref()), (version >= 16).then_some("east"));
+        if let Some((first, (index, _))) = found.iter().zip(partitions(&shape)).next() {
+            prop_assert_eq!(first.current_leader.leader_epoch, if version >= 12 && !diverges(*index) { 4 } else { -1 });
+            prop_assert_eq!(first.preferred_read_replica, if version >= 11 && index % 2 == 0 { 5 } else { -1 });
+        }
         for (found, (index, records)) in found.into_iter().zip(partitions(&shape)) {
             let expected = if index % 2 == 0 { (0, 9, Some(&records[..])) } else { (1, -1, Some(&[][..])) };
             prop_assert_eq!((found.error_code, found.high_watermark, found.records.as_deref()), expected);

@@ -68,6 +68,12 @@ impl Reader<'_> {
     }
 
     /// Null reads as empty.
+    pub fn string(&mut self) -> Result<Bytes, Malformed> {
+        let length = self.string_length()?;
+        Ok(self.take(length.unwrap_or(0))?.freeze())
+    }
+
+    /// Null reads as empty.
     pub fn records(&mut self) -> Result<BytesMut, Malformed> {
         let length = self.length(Self::i32)?;
         self.take(length.unwrap_or(0))
@@ -106,7 +112,7 @@ impl Reader<'_> {
         Ok((topics, partitions))
     }
 
-    fn topic_key(&mut self, by_id: bool) -> Result<TopicKey, Malformed> {
+    pub fn topic_key(&mut self, by_id: bool) -> Result<TopicKey, Malformed> {
         if by_id {
             return Ok(TopicKey::Id(Uuid::from_u128(self.bytes.try_get_u128()?)));
         }
@@ -120,7 +126,7 @@ impl Reader<'_> {
         (length <= self.bytes.len()).then(|| self.bytes.split_to(length)).ok_or(CUT_SHORT)
     }
 
-    fn array_length(&mut self) -> Result<usize, Malformed> {
+    pub fn array_length(&mut self) -> Result<usize, Malformed> {
         self.length(Self::i32)?.ok_or(Malformed("an array is null"))
     }
 
@@ -186,6 +192,16 @@ impl Writer<'_> {
         if self.flexible {
             self.out.put_u8(0);
         }
+    }
+
+    /// Tagged fields, of which there is none or one.
+    pub fn tag(&mut self, tag: u8, field: Option<impl FnOnce(&mut Writer<'_>)>) {
+        let Some(field) = field.filter(|_| self.flexible) else { return self.no_tags() };
+        let mut bytes = BytesMut::new();
+        field(&mut Writer { out: &mut bytes, flexible: true });
+        self.out.put_slice(&[1, tag]);
+        self.varint(bytes.len());
+        self.out.put_slice(&bytes);
     }
 
     /// The counterpart of [`Reader::topics`]. `partition` writes its own tags.

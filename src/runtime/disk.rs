@@ -29,12 +29,15 @@ impl FileError {
         self.cause.kind()
     }
 
+    pub fn is_failed_sync(&self) -> bool {
+        self.action == Self::SYNC
+    }
+
     /// Whether the machine is only short of space or descriptors, so that trying again is sound.
     /// A failed sync never is: the kernel may have thrown the pages away.
     pub fn is_shortage(&self) -> bool {
         let shortages = [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE];
-        self.action != Self::SYNC
-            && self.cause.raw_os_error().is_some_and(|e| shortages.contains(&e))
+        !self.is_failed_sync() && self.cause.raw_os_error().is_some_and(|e| shortages.contains(&e))
     }
 }
 

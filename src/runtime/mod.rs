@@ -42,4 +42,6 @@ pub use socket::{Listener, Socket};
 pub use time::{Instant, now, sleep, sleep_until, timeout_at, turn_time};
 /// Wakes one waiter on any core, or the next to wait.
 pub use tokio::sync::Notify as Signal;
-pub use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit, oneshot};
+pub use tokio::sync::{
+    Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, SemaphorePermit, oneshot,
+};

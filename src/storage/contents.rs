@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
-use crate::record::{Header, Offset, Timestamp};
+use crate::record::{Header, LeaderEpoch, Offset, Timestamp};
 
 /// A place between two batches, as an offset and as a byte position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +47,11 @@ impl Contents {
     pub fn end(&self) -> Mark {
         let active = self.active();
         Mark { offset: active.end, segment: active.base, position: active.size_bytes }
+    }
+
+    /// The epoch that wrote the last record.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.at(Offset(self.end().offset.0.checked_sub(1)?))
     }
 
     pub fn active(&self) -> &Segment {

@@ -14,6 +14,7 @@ const FORMAT_VERSION: u32 = 1;
 
 const IDENTITY_FILE: &str = "ringwater.properties";
 const LOCK_FILE: &str = ".lock";
+const CLEAN_STOP_FILE: &str = ".kafka_cleanshutdown";
 
 /// A process that was killed keeps its locks until the kernel has ended its last operation.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -23,6 +24,7 @@ pub struct DataDir {
     path: PathBuf,
     id: Id,
     capacity_bytes: u64,
+    clean_stop: Option<u64>,
     journal_files: Mutex<Vec<Option<JournalFile>>>,
     _lock: File,
 }
@@ -46,9 +48,10 @@ impl DataDir {
             Ok::<_, StorageError>((identify(disk, path, fresh_id)?, disk.capacity_bytes(path)?))
         })
         .await?;
+        let clean_stop = with_path(&path, take_clean_stop).await?;
         let journal_files = journal::replay(&path, &journal_dir(&path)).await?;
         let journal_files = Mutex::new(journal_files.into_iter().map(Some).collect());
-        Ok(Self { path, id, capacity_bytes, journal_files, _lock: lock_file })
+        Ok(Self { path, id, capacity_bytes, clean_stop, journal_files, _lock: lock_file })
     }
 
     pub fn path(&self) -> &Path {
@@ -58,6 +61,22 @@ impl DataDir {
     /// Random, so that a wiped disk can be told from the one that it replaces.
     pub fn id(&self) -> Id {
         self.id
+    }
+
+    /// What [`Self::mark_clean_stop`] was given, if that was the last thing done before this opening.
+    pub fn clean_stop(&self) -> Option<u64> {
+        self.clean_stop
+    }
+
+    /// Call it once every store is closed. Without room for the mark, the stop counts as unclean.
+    pub async fn mark_clean_stop(&self, broker_epoch: u64) -> Result<(), FileError> {
+        let mark = serde_json::json!({ "version": 0, "brokerEpoch": broker_epoch }).to_string();
+        match with_path(&self.path, |disk, path| disk.replace(&path.join(CLEAN_STOP_FILE), mark))
+            .await
+        {
+            Err(error) if !error.is_shortage() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// The partitions that have a directory. Deletions that a crash interrupted are finished.
@@ -169,6 +188,16 @@ fn identify(disk: &Disk, path: &Path, fresh_id: Id) -> Result<Id, StorageError> 
             file.display()
         ))),
     }
+}
+
+/// The mark is durably gone before anything else is written.
+fn take_clean_stop(disk: &Disk, path: &Path) -> Result<Option<u64>, FileError> {
+    let file = path.join(CLEAN_STOP_FILE);
+    let Some(bytes) = disk.read(&file, 1 << 16)? else { return Ok(None) };
+    disk.remove_file(&file)?;
+    disk.sync_dir(path)?;
+    let mark = serde_json::from_slice::<serde_json::Value>(&bytes).ok();
+    Ok(mark.and_then(|mark| mark["brokerEpoch"].as_u64()))
 }
 
 fn parse_partition(name: &str) -> Option<(TopicName, u32)> {

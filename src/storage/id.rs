@@ -97,6 +97,19 @@ pub struct PartitionId {
     pub index: u32,
 }
 
+impl PartitionId {
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey { topic: self.topic_id, index: self.index }
+    }
+}
+
+/// A partition, as shards and nodes name it to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionKey {
+    pub topic: TopicId,
+    pub index: u32,
+}
+
 impl fmt::Display for PartitionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.topic, self.index)

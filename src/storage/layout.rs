@@ -18,6 +18,9 @@ pub const SNAPSHOT: &str = "snapshot";
 /// The extension of a directory that is on its way out.
 pub const DELETED: &str = "deleted";
 
+/// Added to the name of a damaged log's segment, which is kept until the log has been copied again.
+pub const DAMAGED: &str = "damaged";
+
 const METADATA_PREFIX: &str = "version: 0\ntopic_id: ";
 const SMALL_FILE_BYTES: usize = 4096;
 
@@ -34,6 +37,36 @@ pub enum Unsynced {
     Segments,
     /// The directory's own, and its topic id, too.
     Directory,
+}
+
+/// The one file that Kafka does not have. Its offsets may lag behind the truth, and are never ahead.
+#[derive(Clone, Copy)]
+pub struct RecoveryPoint {
+    pub topic_id: TopicId,
+    /// The segments are synced below this.
+    pub synced: Offset,
+    /// The high watermark, or `synced` if that is lower.
+    pub committed: Offset,
+}
+
+impl RecoveryPoint {
+    fn encode(self) -> Vec<u8> {
+        let mut bytes = self.topic_id.0.0.as_bytes().to_vec();
+        bytes.put_u64(self.synced.0);
+        bytes.put_u64(self.committed.0);
+        bytes.put_u32(checksum(&bytes));
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = bytes.get(..32)?;
+        let point = Self {
+            topic_id: TopicId(Id(Uuid::from_u128(fields.get_u128()))),
+            synced: Offset(fields.get_u64()),
+            committed: Offset(fields.get_u64()),
+        };
+        (bytes == point.encode()).then_some(point)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,8 +97,6 @@ impl PartitionDir {
         self.0.join("leader-epoch-checkpoint")
     }
 
-    /// The one file that Kafka does not have: the topic id, an offset below which the segments are
-    /// synced, and a checksum. The offset may lag behind the truth, and is never ahead of it.
     pub fn recovery_point_file(&self) -> PathBuf {
         self.0.join("recovery-point")
     }
@@ -87,7 +118,7 @@ impl PartitionDir {
     /// of the id that has a checksum counts first.
     pub fn topic_id(&self, disk: &Disk) -> Result<Option<TopicId>, FileError> {
         match self.recovery_point(disk)? {
-            Some((topic_id, _)) => Ok(Some(topic_id)),
+            Some(point) => Ok(Some(point.topic_id)),
             None => self.stated_topic_id(disk),
         }
     }
@@ -98,22 +129,14 @@ impl PartitionDir {
         Ok(text.strip_prefix(METADATA_PREFIX).and_then(|id| Id::parse(id.trim())).map(TopicId))
     }
 
-    pub fn recovery_point(&self, disk: &Disk) -> Result<Option<(TopicId, Offset)>, FileError> {
-        let bytes = disk.read(&self.recovery_point_file(), SMALL_FILE_BYTES)?.unwrap_or_default();
-        let point = bytes.get(..24).map(|mut fields| {
-            (TopicId(Id(Uuid::from_u128(fields.get_u128()))), Offset(fields.get_u64()))
-        });
-        Ok(point.filter(|&(topic_id, offset)| bytes == encode_recovery_point(topic_id, offset)))
+    pub fn recovery_point(&self, disk: &Disk) -> Result<Option<RecoveryPoint>, FileError> {
+        let bytes = disk.read(&self.recovery_point_file(), SMALL_FILE_BYTES)?;
+        Ok(bytes.and_then(|bytes| RecoveryPoint::decode(&bytes)))
     }
 
     /// It is not synced. If there is no room for it, it is left as it is: that must stop nothing.
-    pub fn set_recovery_point(
-        &self,
-        disk: &Disk,
-        topic_id: TopicId,
-        offset: Offset,
-    ) -> Result<(), FileError> {
-        match disk.overwrite(&self.recovery_point_file(), encode_recovery_point(topic_id, offset)) {
+    pub fn set_recovery_point(&self, disk: &Disk, point: RecoveryPoint) -> Result<(), FileError> {
+        match disk.overwrite(&self.recovery_point_file(), point.encode()) {
             Err(error) if !error.is_shortage() => Err(error),
             _ => Ok(()),
         }
@@ -185,11 +208,4 @@ impl PartitionDir {
         disk.rename(&self.0, to)?;
         disk.sync_dir(self.data_dir())
     }
-}
-
-fn encode_recovery_point(TopicId(Id(id)): TopicId, offset: Offset) -> Vec<u8> {
-    let mut bytes = id.as_bytes().to_vec();
-    bytes.put_u64(offset.0);
-    bytes.put_u32(checksum(&bytes));
-    bytes
 }

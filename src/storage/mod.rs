@@ -27,6 +27,7 @@
 
 mod caches;
 mod contents;
+mod cut;
 mod data_dir;
 mod epochs;
 pub(crate) mod frames;
@@ -35,6 +36,7 @@ mod index;
 mod journal;
 mod layout;
 mod log;
+pub(crate) mod outgoing;
 mod producers;
 mod recovery;
 mod scan;
@@ -44,7 +46,7 @@ mod store;
 use std::path::Path;
 
 pub use data_dir::{DataDir, Listed};
-pub use id::{Id, PartitionId, TopicId, TopicName};
+pub use id::{Id, PartitionId, PartitionKey, TopicId, TopicName};
 #[doc(hidden)] // For the benchmarks.
 pub use index::{Index, Landmark};
 pub use log::{Appended, Found, Log, Piece, ReadLimits, Slice};
@@ -72,6 +74,8 @@ pub enum StorageError {
     InvalidName(String),
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
     OutOfRange { offset: Offset, start: Offset, end: Offset },
+    #[error("a copied batch cannot be appended: {0}")]
+    BadCopy(String),
     #[error("the batch is larger than segment.bytes")]
     LargerThanSegment,
     #[error("the batch starts at sequence number {found}, and {expected} is next")]

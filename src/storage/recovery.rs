@@ -13,7 +13,7 @@ use bytes::{Buf, BytesMut};
 use super::contents::{Contents, Mark};
 use super::epochs::Epochs;
 use super::index::{Index, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
-use super::layout::{self, LOG, OFFSET_INDEX, PartitionDir, SNAPSHOT, TIME_INDEX};
+use super::layout::{self, DAMAGED, LOG, OFFSET_INDEX, PartitionDir, SNAPSHOT, TIME_INDEX};
 use super::producers::Producers;
 use super::scan::{peek, scan};
 use super::segment::Segment;
@@ -28,9 +28,25 @@ pub struct Recovered {
     pub contents: Contents,
     /// What is known to be on the disk. After `kill -9` the rest may be only in the page cache.
     pub synced: Mark,
-    pub snapshot: Option<Offset>,
+    pub committed: Offset,
+    /// Those that can be gone back to, ascending.
+    pub snapshots: Vec<Offset>,
     /// How much had to be read.
     pub unsaved_bytes: u64,
+    pub has_damaged_files: bool,
+}
+
+impl Recovered {
+    pub fn new(contents: Contents) -> Self {
+        Self {
+            contents,
+            synced: Mark::default(),
+            committed: Offset(0),
+            snapshots: Vec::new(),
+            unsaved_bytes: 0,
+            has_damaged_files: false,
+        }
+    }
 }
 
 /// `None` if the partition has no directory, or had one that never held anything durable.
@@ -55,13 +71,17 @@ pub fn recover(
         }
     }
     let recovery = Recovery { disk, directory, files, index_interval_bytes };
-    let recovery_point = directory.recovery_point(disk)?.map(|(_, offset)| offset);
-    let synced = recovery_point.max(recovery.offsets(SNAPSHOT).last().copied());
+    let point = directory.recovery_point(disk)?;
+    let synced = point.map(|point| point.synced).max(recovery.offsets(SNAPSHOT).last().copied());
     if directory.topic_id(disk)? == Some(id.topic_id) {
         if directory.stated_topic_id(disk)? != Some(id.topic_id) {
             directory.create(disk, id.topic_id)?;
         }
-        return recovery.run(synced.unwrap_or_default()).map(Some);
+        return Ok(Some(Recovered {
+            committed: point.map(|point| point.committed).unwrap_or_default(),
+            has_damaged_files: entries.iter().any(|entry| entry.name.ends_with(DAMAGED)),
+            ..recovery.run(synced.unwrap_or_default())?
+        }));
     }
     if synced.is_some() {
         let reason = format!("it does not name topic id {}", id.topic_id.0);
@@ -103,17 +123,16 @@ struct Recovery<'a> {
 impl Recovery<'_> {
     fn run(&self, synced: Offset) -> Result<Recovered, StorageError> {
         let bases = self.offsets(LOG);
-        let (snapshot, mut contents) = self.saved_state()?;
-        let saved = snapshot.unwrap_or_default();
+        let mut log = self.saved_state(bases.first().copied().unwrap_or_default())?;
+        let saved = log.snapshots.last().copied().unwrap_or_default();
         // The segment that ends at the snapshot may have been open then, so it counts as unsaved.
         let first_unsaved = bases.partition_point(|&base| base < saved).saturating_sub(1);
         if !bases.is_empty() {
             let closed = bases[..=first_unsaved]
                 .windows(2)
                 .map(|pair| self.closed_segment(pair[0]..pair[1]));
-            contents.segments = closed.collect::<Result<VecDeque<_>, _>>()?;
+            log.contents.segments = closed.collect::<Result<VecDeque<_>, _>>()?;
         }
-        let mut log = Recovered { contents, synced: Mark::default(), snapshot, unsaved_bytes: 0 };
 
         let mut unsaved = &bases[first_unsaved..];
         while let [base, later @ ..] = unsaved {
@@ -145,14 +164,15 @@ impl Recovery<'_> {
         Ok(log)
     }
 
-    /// The producers and epochs as of the newest snapshot, if those files can be read.
-    fn saved_state(&self) -> Result<(Option<Offset>, Contents), StorageError> {
-        let mut contents = Contents::new(Timestamp::NONE);
+    /// The producers and epochs as of the newest snapshot, if those files can be read. One from
+    /// before the log's `start` lacks batches that are gone.
+    fn saved_state(&self, start: Offset) -> Result<Recovered, StorageError> {
+        let mut log = Recovered::new(Contents::new(Timestamp::NONE));
         let mut snapshots = self.offsets(SNAPSHOT);
-        let Some(newest) = snapshots.pop() else { return Ok((None, contents)) };
-        for older in snapshots {
-            self.disk.remove_file(&self.directory.file(older, SNAPSHOT))?;
+        for outdated in snapshots.extract_if(.., |snapshot| *snapshot < start) {
+            self.disk.remove_file(&self.directory.file(outdated, SNAPSHOT))?;
         }
+        let Some(&newest) = snapshots.last() else { return Ok(log) };
         let read = |path| {
             Ok::<_, StorageError>(self.disk.read(path, MAX_STATE_BYTES)?.unwrap_or_default())
         };
@@ -166,11 +186,11 @@ impl Recovery<'_> {
                 "{}: saved state is unreadable, so it is rebuilt",
                 self.directory.path().display()
             );
-            return Ok((None, contents));
+            return Ok(log);
         };
-        (contents.producers, contents.epochs) = (producers, epochs);
-        contents.epochs.forget_from(newest);
-        Ok((Some(newest), contents))
+        (log.contents.producers, log.contents.epochs) = (producers, epochs);
+        log.contents.epochs.forget_from(newest);
+        Ok(Recovered { snapshots, ..log })
     }
 
     /// A segment whose index was saved. Only its largest timestamp is read now.

@@ -21,6 +21,11 @@ impl Verifier {
         Self { next_offset, epoch: None }
     }
 
+    /// For batches that follow one of `epoch`.
+    pub fn after(self, epoch: Option<LeaderEpoch>) -> Self {
+        Self { epoch, ..self }
+    }
+
     pub fn verify(&mut self, header: Header<'_>, batch: &[u8]) -> Result<(), String> {
         header.verify(batch).map_err(|error| error.to_string())?;
         if header.base_offset() != self.next_offset {

@@ -139,21 +139,18 @@ impl Store {
         id: PartitionId,
         config: Arc<TopicConfig>,
     ) -> Result<Rc<Log>, StorageError> {
-        let directory = PartitionDir::new(self.shared.data_dir.path(), &id);
-        let (wanted, interval_bytes) = (id.clone(), config.index_interval_bytes);
-        let recovered =
-            unblock(move |disk| recover(disk, &directory, &wanted, interval_bytes)).await?;
-        Ok(Log::new(&self.shared, id, config, recovered))
+        self.shared.recover_log(id, config).await
+    }
+
+    /// Like [`Self::recover_log`], but a failure gives a log that has [ended](Log::ended) with it.
+    /// That can still be deleted, or [set aside](Log::set_aside). A failed sync ends the store.
+    pub async fn recover_or_break_log(&self, id: PartitionId, config: Arc<TopicConfig>) -> Rc<Log> {
+        self.shared.recover_or_break_log(id, config).await
     }
 
     /// Opens a partition that has no directory. Nothing touches the disk before its first append.
     pub fn create_log(&self, id: PartitionId, config: Arc<TopicConfig>) -> Rc<Log> {
         Log::new(&self.shared, id, config, None)
-    }
-
-    /// Deletes a partition that could not be opened.
-    pub async fn remove_unopened(&self, id: PartitionId) {
-        drop(self.shared.insist(async || self.shared.data_dir.remove(id.clone()).await).await);
     }
 
     /// Syncs every log, saves what a restart would otherwise rebuild, and empties the journal.
@@ -196,6 +193,32 @@ impl Drop for Store {
 }
 
 impl Shared {
+    async fn recover_log(
+        self: &Rc<Self>,
+        id: PartitionId,
+        config: Arc<TopicConfig>,
+    ) -> Result<Rc<Log>, StorageError> {
+        let directory = PartitionDir::new(self.data_dir.path(), &id);
+        let (wanted, interval_bytes) = (id.clone(), config.index_interval_bytes);
+        let recovered =
+            unblock(move |disk| recover(disk, &directory, &wanted, interval_bytes)).await?;
+        Ok(Log::new(self, id, config, recovered))
+    }
+
+    pub async fn recover_or_break_log(
+        self: &Rc<Self>,
+        id: PartitionId,
+        config: Arc<TopicConfig>,
+    ) -> Rc<Log> {
+        let recovered = self.recover_log(id.clone(), config.clone()).await;
+        if let Err(StorageError::File(error)) = &recovered
+            && error.is_failed_sync()
+        {
+            self.end(error.clone().into());
+        }
+        recovered.unwrap_or_else(|error| Log::broken(self, id, config, error))
+    }
+
     pub fn new_key(&self) -> u64 {
         self.last_key.replace(self.last_key.get() + 1)
     }

@@ -27,8 +27,8 @@ pub use self::message::{
 };
 pub use self::peer::{Input, LinkId, Output, Peer};
 pub use self::quorum::{
-    Answered, Conflict, Handle, MAX_IN_FLIGHT, Network, Options, Quorum, QuorumError, Survivor,
-    Unknown,
+    Answered, Conflict, Guest, Handle, MAX_IN_FLIGHT, Network, Options, Quorum, QuorumError,
+    Survivor, Unknown,
 };
 pub use self::status::{NodeStatus, Role, Status};
 

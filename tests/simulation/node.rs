@@ -325,6 +325,62 @@ fn a_failed_sync_stops_the_node_and_is_never_acknowledged() {
     });
 }
 
+/// Leaves a partition whose recovery has to write and sync: its topic id is gone, and its tail torn.
+async fn kill_and_tear(machine: &Machine) -> Topic {
+    let mut client = restart(machine, 1).await;
+    let topic = client.create(1, &[]).await;
+    client.produce(&topic, 0, batch(&["before"])).await;
+    restart(machine, 1).await.values(&topic, 0).await;
+    sleep(Duration::from_secs(61)).await;
+    machine.kill();
+    let (disk, directory) = (machine.disk(), Path::new("data").join(format!("{}-0", *topic.name)));
+    let segment = disk.open(&directory.join(format!("{:020}.log", 0)), Open::Existing).unwrap();
+    segment.blocking_write(segment.blocking_size_bytes().unwrap(), "torn".into()).unwrap();
+    disk.remove_file(&directory.join("partition.metadata")).unwrap();
+    topic
+}
+
+#[test]
+fn a_sync_that_fails_in_a_recovery_stops_the_node_and_leaves_no_partition_offline() {
+    for count in 0..20 {
+        sim::run(count, async move |world| {
+            let machine = world.add_machine();
+            let topic = kill_and_tear(&machine).await;
+            machine.fail_sync(count);
+            let (address, _) =
+                start_until(&machine, settings(1, &[]), std::future::pending()).await;
+            machine.mend();
+            sleep(Duration::from_secs(1)).await;
+            let running = async { Client::try_connect(address?).await };
+            let mut client = match running.await {
+                Some(client) => client,
+                None => restart(&machine, 1).await,
+            };
+            assert_eq!(
+                records(&client.fetch(&topic.fetch(&[(0, 0)]).with_max_wait_ms(1000)).await[0]),
+                [(0, "before".into())]
+            );
+        });
+    }
+}
+
+#[test]
+fn a_partition_that_a_full_disk_kept_from_opening_is_served_once_there_is_room() {
+    sim::run(1, async |world| {
+        let machine = world.add_machine();
+        let topic = kill_and_tear(&machine).await;
+        machine.set_disk_full(true);
+        let mut client = restart(&machine, 1).await;
+        assert_eq!(
+            error(client.fetch(&topic.fetch(&[(0, 0)])).await[0].error_code),
+            Some(KafkaStorageError)
+        );
+        machine.set_disk_full(false);
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(client.values(&topic, 0).await, ["before"]);
+    });
+}
+
 #[test]
 fn on_a_full_disk_a_node_refuses_writes_and_still_reads_restarts_and_deletes() {
     sim::run(1, async |world| {

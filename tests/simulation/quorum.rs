@@ -40,7 +40,7 @@ async fn append(machine: &Machine, node: u32, founder: SocketAddr, bytes: usize)
             node: NodeId(node),
             directory: "quorum".into(),
             home: Id::default(),
-            network: Some(Network { listener, address, seeds: vec![founder.into()] }),
+            network: Some(Network { listener, address, seeds: vec![founder.into()], guest: None }),
             founders: vec![NodeId(1)],
             timeout: Duration::from_secs(1),
             trim_bytes: 1 << 30,

@@ -6,7 +6,7 @@ use kafka_protocol::messages::create_topics_response::{
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::{message, repeated, sift, text};
+use super::{message, nodes, repeated, sift, text};
 use crate::broker::petition::patience;
 use crate::broker::request::Request;
 use crate::config::{NodeConfig, Overrides, TopicConfig};
@@ -17,11 +17,8 @@ use crate::protocol::{ErrorCode, Failure};
 use crate::storage::{Id, TopicId, TopicName};
 use crate::zab::NodeId;
 
-/// For a name and its value together.
-const MAX_SETTING_BYTES: usize = 128;
-
 pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> CreateTopicsResponse {
-    let config = &request.shard().config;
+    let (config, metadata) = (&request.shard().config, request.shard().metadata());
     let repeats = repeated(asked.topics.iter().map(|topic| topic.name.clone()));
     let mut answered = std::collections::BTreeSet::new();
     asked.topics.retain(|topic| answered.insert(topic.name.clone()));
@@ -33,7 +30,7 @@ pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> Create
                 "the request names this topic twice",
             ));
         }
-        parse(topic, config, asked.validate_only)
+        parse(topic, config, asked.validate_only, &metadata.voters)
     };
     let (topics, gaps) = sift(asked.topics.iter().map(parse));
     let outcomes = if topics.iter().map(|topic| topic.placement.partition_count()).sum::<usize>()
@@ -67,13 +64,10 @@ fn parse(
     topic: &CreatableTopic,
     config: &NodeConfig,
     validate_only: bool,
+    voters: &[NodeId],
 ) -> Result<NewTopic, Failure> {
     let name = TopicName::new(&topic.name)?;
     let setting = |name: &str, value: Option<&str>| match value {
-        Some(value) if name.len() + value.len() > MAX_SETTING_BYTES => Err(Failure::new(
-            ErrorCode::InvalidConfig,
-            format!("a setting may have {MAX_SETTING_BYTES} bytes"),
-        )),
         Some(value) => Ok((name.to_owned(), value.trim().to_owned())),
         None => Err(Failure::new(ErrorCode::InvalidConfig, format!("{name:?} has no value"))),
     };
@@ -88,6 +82,7 @@ fn parse(
         placement: placement(topic, config)?,
         overrides,
         validate_only,
+        voters: voters.to_vec(),
     })
 }
 
@@ -122,10 +117,7 @@ fn assigned(mut partitions: Vec<&CreatableReplicaAssignment>) -> Result<Placemen
             "partitions must be numbered from 0, each once",
         ));
     }
-    let nodes = |partition: &CreatableReplicaAssignment| {
-        partition.broker_ids.iter().map(|id| NodeId(id.0 as u32)).collect()
-    };
-    Ok(Placement::Assigned(partitions.into_iter().map(nodes).collect()))
+    Ok(Placement::Assigned(partitions.iter().map(|it| nodes(&it.broker_ids)).collect()))
 }
 
 fn describe(

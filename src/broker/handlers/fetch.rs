@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::{Either, select};
 
 use rustc_hash::FxHashSet;
@@ -13,14 +13,14 @@ use rustc_hash::FxHashSet;
 use super::sift;
 use crate::broker::Shard;
 use crate::broker::request::{Fault, Request};
-use crate::broker::topics::{PartitionKey, Route};
+use crate::broker::topics::Route;
 use crate::metrics::Traffic;
 use crate::protocol::ErrorCode;
-use crate::protocol::fetch::{self, Fetched, Wanted};
+use crate::protocol::fetch::{self, FIRST_WITH_RACK, Fetched, Wanted};
 use crate::record::{LeaderEpoch, Offset};
 use crate::replication::Partition;
 use crate::runtime::{self, Signal, timeout_at};
-use crate::storage::Slice;
+use crate::storage::{PartitionKey, Slice};
 
 /// A client that has gone cannot always be noticed, so no poll is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -29,6 +29,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const READ_WORK_BYTES: usize = 4 << 10;
 
 type Answer = Result<Fetched<Slice>, ErrorCode>;
+
+/// What an owner needs to know of the client, for one pass.
+#[derive(Clone)]
+struct Reader {
+    /// Raised if any of its partitions has more.
+    moved: Arc<Signal>,
+    may_use_follower: bool,
+    /// Its rack, if that is not ours.
+    other_rack: Option<Bytes>,
+}
 
 pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
     let (shard, version) = (request.shard(), request.version());
@@ -51,13 +61,19 @@ pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
     };
 
     let deadline = runtime::now() + fetch.max_wait.min(LONGEST_WAIT);
+    let our_rack = shard.config.rack.as_deref().unwrap_or_default();
+    let other_rack = Some(&fetch.rack).filter(|rack| !rack.is_empty() && *rack != our_rack);
     let answers = loop {
-        let moved = Arc::new(Signal::new());
-        let answers = read_all(shard, &fetch, routes(), &moved).await;
+        let reader = Reader {
+            moved: Arc::default(),
+            may_use_follower: version >= FIRST_WITH_RACK,
+            other_rack: other_rack.cloned(),
+        };
+        let answers = read_all(shard, &fetch, routes(), &reader).await;
         if is_enough(&fetch, &answers) || runtime::now() >= deadline {
             break answers;
         }
-        let (moved, hurried) = (pin!(moved.notified()), pin!(request.connection.hurried()));
+        let (moved, hurried) = (pin!(reader.moved.notified()), pin!(request.connection.hurried()));
         if !matches!(timeout_at(deadline, select(moved, hurried)).await, Some(Either::Left(_))) {
             break answers;
         }
@@ -72,20 +88,26 @@ pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
             });
         }
     }
+    let codes = fetch
+        .partitions
+        .iter()
+        .zip(&answers)
+        .map(|(wanted, it)| (wanted.index, it.as_ref().err().copied()));
+    let referrals = request.referrals(&fetch.topics, codes);
     request.respond(|out, pieces| {
-        fetch.encode_response(out, version, answers.into_iter(), |out, slice| {
+        fetch.encode_response(out, version, answers.into_iter(), &referrals, |out, slice| {
             pieces.place(out, slice)
         })
     });
     Ok(())
 }
 
-/// One pass over the partitions. From then on, `moved` is raised if any of them has more.
+/// One pass over the partitions.
 async fn read_all<'a>(
     shard: &Rc<Shard>,
     fetch: &fetch::Request,
     routes: impl Iterator<Item = Result<&'a Route, ErrorCode>>,
-    moved: &Arc<Signal>,
+    reader: &Reader,
 ) -> Vec<Answer> {
     let mut seen = FxHashSet::default();
     let address = |(route, wanted): (Result<&Route, _>, &Wanted)| {
@@ -94,8 +116,8 @@ async fn read_all<'a>(
         if is_first { Ok((owner, (partition, *wanted))) } else { Err(ErrorCode::InvalidRequest) }
     };
     let read = |reads, room: Room| {
-        let moved = moved.clone();
-        shard.scatter(reads, move |owner, reads| read_owned(owner.clone(), reads, room, moved))
+        let reader = reader.clone();
+        shard.scatter(reads, move |owner, reads| read_owned(owner.clone(), reads, room, reader))
     };
     let (reads, gaps) = sift(routes.zip(&fetch.partitions).map(address));
     let mut room = Room { left_bytes: fetch.max_bytes, is_untouched: true };
@@ -123,7 +145,7 @@ fn is_enough(fetch: &fetch::Request, answers: &[Answer]) -> bool {
     let mut ready_bytes = 0;
     for (answer, wanted) in answers.iter().zip(&fetch.partitions) {
         match answer {
-            Ok(Fetched { records, diverges_at: None, .. }) => {
+            Ok(Fetched { records, diverges_at: None, preferred_replica: None, .. }) => {
                 ready_bytes +=
                     records.size_bytes.max(if records.is_cut_short { wanted.max_bytes } else { 0 });
             }
@@ -152,11 +174,11 @@ async fn read_owned(
     owner: Rc<Shard>,
     reads: Vec<(PartitionKey, Wanted)>,
     mut room: Room,
-    moved: Arc<Signal>,
+    reader: Reader,
 ) -> Vec<Answer> {
     let mut answers = Vec::with_capacity(reads.len());
     for (key, wanted) in reads {
-        answers.push(read(&owner, key, wanted, &mut room, &moved).await);
+        answers.push(read(&owner, key, wanted, &mut room, &reader).await);
         owner.pace(READ_WORK_BYTES).await;
     }
     answers
@@ -167,21 +189,40 @@ async fn read(
     key: PartitionKey,
     wanted: Wanted,
     room: &mut Room,
-    moved: &Arc<Signal>,
+    reader: &Reader,
 ) -> Answer {
-    let partition = owner.leader(key, wanted.current_leader_epoch)?;
+    let (_, partition) = owner.topics.borrow().local(key)?;
+    partition.check_epoch(wanted.current_leader_epoch)?;
+    // Without the quorum, a follower would not learn that it has left the ISR.
+    let has_controller = || owner.metadata().controller.is_some();
+    let leader = match partition.leader() {
+        Err(_) if reader.may_use_follower && partition.is_in_step() && has_controller() => None,
+        leader => Some(leader?),
+    };
     let offset = wanted.offset.ok_or(ErrorCode::OffsetOutOfRange)?;
+    let is_early = offset > partition.log().end_offset()
+        || wanted.last_fetched_epoch > partition.log().last_epoch();
+    if leader.is_none() && is_early {
+        // Only the leader can tell an offset that is wrong from one that has yet to get here.
+        return Err(ErrorCode::NotLeaderOrFollower);
+    }
     let diverges_at = wanted
         .last_fetched_epoch
         .map_or(Ok(None), |epoch| divergence(&partition, epoch, offset))?;
-    partition.watch(moved);
-    let records = match diverges_at {
-        Some(_) => Slice::default(),
-        None => {
-            let reading =
-                partition.read(offset, wanted.max_bytes.min(room.left_bytes), room.is_untouched);
-            reading.await.map_err(|error| owner.read_failed(&error))?
-        }
+    let rack = reader
+        .other_rack
+        .as_deref()
+        .filter(|_| has_controller())
+        .and_then(|rack| str::from_utf8(rack).ok());
+    let preferred_replica =
+        leader.zip(rack).and_then(|(leader, rack)| leader.follower_in(rack, offset));
+    partition.watch(&reader.moved);
+    let records = if diverges_at.is_some() || preferred_replica.is_some() {
+        Slice::default()
+    } else {
+        let reading =
+            partition.read(offset, wanted.max_bytes.min(room.left_bytes), room.is_untouched);
+        reading.await?
     };
     room.take(records.size_bytes);
     let (high_watermark, log_start_offset) =
@@ -190,6 +231,7 @@ async fn read(
         high_watermark,
         log_start_offset,
         diverges_at,
+        preferred_replica: preferred_replica.map(|node| node.0),
         size_bytes: records.size_bytes,
         records,
     })

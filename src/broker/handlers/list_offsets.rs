@@ -1,5 +1,7 @@
 //! ListOffsets: a partition's first offset, its last, or the first at some time.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -8,9 +10,13 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::repeated;
 use crate::broker::request::Request;
 use crate::protocol::ErrorCode;
-use crate::record::{LeaderEpoch, Timestamp};
-use crate::replication::Partition;
-use crate::storage::{Found, StorageError};
+use crate::record::{LeaderEpoch, Offset, Timestamp};
+use crate::replication::{Leader, ReplicaError};
+use crate::runtime::{self, Instant};
+use crate::storage::Found;
+
+/// A new leader's high watermark nearly always catches up within this, which saves a retry.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -52,7 +58,9 @@ pub async fn handle(request: &Request, asked: ListOffsetsRequest) -> ListOffsets
         let target = Target::from_wire(partition.timestamp, version)?;
         shard.address(topic, partition.partition_index, partition.current_leader_epoch, target)
     });
-    let mut answers = shard.ask_leaders(questions.collect(), look_up).await;
+    let deadline = runtime::now() + PATIENCE;
+    let answer = async move |leader: &Leader, target| look_up(leader, target, deadline).await;
+    let mut answers = shard.ask_leaders(questions.collect(), answer).await;
 
     let topics = asked.topics.iter().map(|topic| {
         let answers = topic.partitions.iter().zip(&mut answers);
@@ -66,27 +74,32 @@ pub async fn handle(request: &Request, asked: ListOffsetsRequest) -> ListOffsets
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up(partition: &Partition, target: Target) -> Result<Option<Found>, StorageError> {
-    let log = partition.log();
+async fn look_up(
+    leader: &Leader,
+    target: Target,
+    deadline: Instant,
+) -> Result<Option<Found>, ReplicaError> {
+    let log = leader.log();
     let at =
         |offset, leader_epoch| Ok(Some(Found { offset, timestamp: Timestamp::NONE, leader_epoch }));
     if !matches!(target, Target::Earliest) {
-        partition.caught_up().await?;
+        leader.caught_up(Offset(0), deadline).await?;
     }
     let time = match target {
         Target::Earliest => return at(log.start_offset(), log.epoch_at(log.start_offset())),
-        Target::Latest => return at(partition.high_watermark(), Some(partition.leader_epoch())),
+        Target::Latest => return at(leader.high_watermark(), Some(leader.epoch())),
         Target::Tiered => None,
         Target::Time(time) => Some(time),
         Target::LargestTimestamp => {
             // The record that has it may still be on its way to the high watermark.
             let (largest, end) = (log.largest_timestamp(), log.end_offset());
-            log.wait_until(|| partition.high_watermark() >= end).await?;
+            leader.caught_up(end, deadline).await?;
             largest
         }
     };
     let Some(time) = time else { return Ok(None) };
-    Ok(log.find_by_time(time).await?.filter(|found| found.offset < partition.high_watermark()))
+    let found = log.find_by_time(time).await.inspect_err(|error| leader.read_failed(error))?;
+    Ok(found.filter(|found| found.offset < leader.high_watermark()))
 }
 
 fn describe(
@@ -101,6 +114,10 @@ fn describe(
             )
         }
         Ok(None) => response,
+        // Older clients do not know this code, and would not try again.
+        Err(ErrorCode::OffsetNotAvailable) if version < 5 => {
+            response.with_error_code(ErrorCode::LeaderNotAvailable.code())
+        }
         Err(error) => response.with_error_code(error.code()),
     }
 }

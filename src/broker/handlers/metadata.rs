@@ -92,6 +92,7 @@ async fn create_missing(request: &Request, wanted: &[TopicRef]) -> BTreeMap<Topi
             },
             overrides: Default::default(),
             validate_only: false,
+            voters: metadata.voters.clone(),
         })
     };
     let outcomes =

@@ -1,14 +1,20 @@
 //! One handler for each API. A handler decodes, asks the owner, and encodes the answer.
 
+pub mod alter_partition_reassignments;
 pub mod api_versions;
+pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_topics;
 pub mod describe_cluster;
+pub mod describe_log_dirs;
 pub mod describe_quorum;
+pub mod elect_leaders;
 pub mod fetch;
 pub mod find_coordinator;
+pub mod incremental_alter_configs;
 pub mod init_producer_id;
 pub mod list_offsets;
+pub mod list_partition_reassignments;
 pub mod metadata;
 pub mod offset_for_leader_epoch;
 pub mod produce;
@@ -20,13 +26,12 @@ use std::rc::Rc;
 use kafka_protocol::messages::{self, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
-use super::topics::PartitionKey;
 use super::{Shard, ShardId};
-use crate::controller::Metadata;
+use crate::controller::{Image, Metadata, Refusal};
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::LeaderEpoch;
-use crate::replication::Partition;
-use crate::storage::StorageError;
+use crate::replication::{Leader, ReplicaError, Replicas};
+use crate::storage::PartitionKey;
 use crate::zab::NodeId;
 
 /// With no access control, everybody may do all that there is to do. Each bit is an ACL operation.
@@ -54,6 +59,21 @@ fn message(failure: &Failure) -> Option<StrBytes> {
     failure.message.as_ref().map(text)
 }
 
+fn code_and_message<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    outcome.as_ref().err().map_or((0, None), |failure| (failure.code.code(), message(failure)))
+}
+
+/// A negative id becomes one that no node has.
+fn nodes(ids: &[BrokerId]) -> Replicas {
+    ids.iter().map(|id| NodeId(id.0 as u32)).collect()
+}
+
+/// A negative index becomes one that no topic has.
+fn partition_key(image: &Image, topic: &str, index: i32) -> Result<PartitionKey, Failure> {
+    let topic = image.topic_named(topic).ok_or(Refusal::UnknownName)?;
+    Ok(PartitionKey { topic: topic.id, index: index as u32 })
+}
+
 /// The items that occur more than once.
 fn repeated<T: Ord>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
     let mut seen = BTreeSet::new();
@@ -62,7 +82,7 @@ fn repeated<T: Ord>(items: impl Iterator<Item = T>) -> BTreeSet<T> {
 
 /// Splits off the items that can go on. [`Gaps::fill`] puts their outcomes back among the
 /// errors, in the first order.
-fn sift<T, U, E>(items: impl IntoIterator<Item = Result<T, E>>) -> (Vec<T>, Gaps<U, E>) {
+pub(super) fn sift<T, U, E>(items: impl IntoIterator<Item = Result<T, E>>) -> (Vec<T>, Gaps<U, E>) {
     let (mut good, mut errors) = (Vec::new(), Vec::new());
     for (position, item) in items.into_iter().enumerate() {
         match item {
@@ -74,10 +94,10 @@ fn sift<T, U, E>(items: impl IntoIterator<Item = Result<T, E>>) -> (Vec<T>, Gaps
 }
 
 /// The errors that [`sift`] took out, with their positions.
-struct Gaps<U, E>(Vec<(usize, Result<U, E>)>);
+pub(super) struct Gaps<U, E>(Vec<(usize, Result<U, E>)>);
 
 impl<U, E> Gaps<U, E> {
-    fn fill(
+    pub fn fill(
         self,
         outcomes: impl IntoIterator<Item = Result<U, E>>,
     ) -> impl Iterator<Item = Result<U, E>> {
@@ -117,22 +137,22 @@ impl Shard {
         ))
     }
 
-    /// One of this shard's partitions, if the client's idea of its epoch is right.
+    /// One of the partitions that this shard leads, if the client's idea of its epoch is right.
     fn leader(
         &self,
         key: PartitionKey,
         claimed: Option<LeaderEpoch>,
-    ) -> Result<Rc<Partition>, ErrorCode> {
+    ) -> Result<Rc<Leader>, ErrorCode> {
         let (_, partition) = self.topics.borrow().local(key)?;
         partition.check_epoch(claimed)?;
-        Ok(partition)
+        Ok(partition.leader()?)
     }
 
     /// Has each partition's owner run `answer`, and returns the outcomes in the questions' order.
     async fn ask_leaders<Q: Send + 'static, A: Send + 'static>(
         self: &Rc<Self>,
         questions: Vec<Result<(ShardId, Question<Q>), ErrorCode>>,
-        answer: impl AsyncFn(&Partition, Q) -> Result<A, StorageError> + Clone + Send + 'static,
+        answer: impl AsyncFn(&Leader, Q) -> Result<A, ReplicaError> + Clone + Send + 'static,
     ) -> impl Iterator<Item = Result<A, ErrorCode>> {
         let (questions, gaps) = sift(questions);
         let answers = self.scatter(questions, |owner, questions: Vec<Question<Q>>| {
@@ -141,9 +161,7 @@ impl Shard {
                 let mut answers = Vec::with_capacity(questions.len());
                 for Question { partition, leader_epoch, asked } in questions {
                     answers.push(match owner.leader(partition, leader_epoch) {
-                        Ok(partition) => answer(&partition, asked)
-                            .await
-                            .map_err(|error| owner.read_failed(&error)),
+                        Ok(leader) => answer(&leader, asked).await.map_err(Into::into),
                         Err(code) => Err(code),
                     });
                 }
@@ -151,12 +169,5 @@ impl Shard {
             }
         });
         gaps.fill(answers.await)
-    }
-
-    fn read_failed(&self, error: &StorageError) -> ErrorCode {
-        if matches!(error, StorageError::File(_) | StorageError::Damaged { .. }) {
-            self.complain(error);
-        }
-        error.into()
     }
 }

@@ -8,8 +8,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use crate::broker::request::Request;
 use crate::protocol::ErrorCode;
 use crate::record::{LeaderEpoch, Offset};
-use crate::replication::Partition;
-use crate::storage::StorageError;
+use crate::replication::{Leader, ReplicaError};
 
 type End = Option<(LeaderEpoch, Offset)>;
 
@@ -37,8 +36,8 @@ pub async fn handle(
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up(partition: &Partition, epoch: Option<LeaderEpoch>) -> Result<End, StorageError> {
-    Ok(epoch.and_then(|epoch| partition.log().end_of_epoch(epoch)))
+async fn look_up(leader: &Leader, epoch: Option<LeaderEpoch>) -> Result<End, ReplicaError> {
+    Ok(epoch.and_then(|epoch| leader.log().end_of_epoch(epoch)))
 }
 
 fn describe(answer: Result<End, ErrorCode>) -> EpochEndOffset {

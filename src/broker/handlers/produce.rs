@@ -6,16 +6,16 @@ use bytes::BytesMut;
 
 use super::sift;
 use crate::broker::request::{Answer, Fault, Request};
-use crate::broker::topics::{PartitionKey, Route};
+use crate::broker::topics::Route;
 use crate::broker::{Shard, ShardId};
 use crate::config::TimestampType;
 use crate::metrics::Traffic;
 use crate::protocol::produce::{self, FIRST_WITH_ZSTD, Stored};
 use crate::protocol::{ErrorCode, Failure, Topics};
 use crate::record::{Batch, BatchError, Checker, Codec, Header, Rules, Timestamp};
-use crate::replication::{Acks, Partition};
-use crate::runtime::{self, unblock};
-use crate::storage::Appended;
+use crate::replication::{Acks, Leader, ReplicaError};
+use crate::runtime::{self, Instant, unblock};
+use crate::storage::{Appended, PartitionKey};
 
 /// A batch that expands to more than this, or is to be compressed and has more than a sixteenth of
 /// it, is checked on the pool.
@@ -36,7 +36,8 @@ type Append = (PartitionKey, Batch);
 pub async fn start(mut request: Request, mut body: BytesMut) -> Result<Answer, Fault> {
     let decoded = produce::Request::decode(&mut body, request.version())
         .map_err(|error| request.malformed(error))?;
-    let produce::Request { acks, topics, partitions } = decoded;
+    let produce::Request { acks, timeout, topics, partitions } = decoded;
+    let deadline = runtime::turn_time() + timeout;
     request.charge.add(partitions.len() * OUTCOME_BYTES);
     let indexes: smallvec::SmallVec<[i32; 4]> =
         partitions.iter().map(|&(index, _)| index).collect();
@@ -45,22 +46,28 @@ pub async fn start(mut request: Request, mut body: BytesMut) -> Result<Answer, F
         None => (Acks::Leader, vec![Err(ErrorCode::InvalidRequiredAcks.into()); partitions.len()]),
     };
     let (appends, gaps) = sift(checked);
-    let outcomes =
-        request.shard().scatter(appends, move |owner, appends| append_all(owner, appends, acks));
+    let outcomes = request
+        .shard()
+        .scatter(appends, move |owner, appends| append_all(owner, appends, acks, deadline));
 
     Ok(Box::pin(async move {
-        let mut outcomes = gaps.fill(outcomes.await);
+        let outcomes: Vec<_> = gaps.fill(outcomes.await).collect();
         if acks == Acks::None {
             return outcomes
+                .into_iter()
                 .find_map(Result::err)
                 .map_or(Ok(()), |failure| Err(Fault::Unanswerable(failure.code)));
         }
+        let codes =
+            outcomes.iter().map(|outcome| outcome.as_ref().err().map(|failure| failure.code));
+        let referrals = request.referrals(&topics, indexes.iter().copied().zip(codes));
         request.respond(|out, _| {
             produce::encode_response(
                 out,
                 request.version(),
                 &topics,
                 indexes.into_iter().zip(outcomes),
+                &referrals,
             )
         });
         Ok(())
@@ -85,7 +92,10 @@ async fn check_all(
         (Vec::with_capacity(partitions.len()), partitions.into_iter());
     let (shard, now) = (request.shard(), Timestamp(runtime::unix_millis()));
     for (key, count) in topics.iter() {
-        let topic = shard.topics.borrow().find(key).map(|route| (route.config.rules(now), route));
+        let topic = shard.topics.borrow().find(key).map(|route| {
+            let rules = route.config.borrow().rules(now);
+            (rules, route)
+        });
         for (index, bytes) in partitions.by_ref().take(count) {
             checked.push(match &topic {
                 Ok((rules, route)) => check(request, route, index, bytes, rules).await,
@@ -150,11 +160,15 @@ async fn check_records(
     .await
 }
 
+/// An append that a leader has made, or has refused.
+type Started = (Rc<Leader>, Result<Appended, ReplicaError>);
+
 /// On the owner: appends now, and waits later.
 fn append_all(
     owner: &Rc<Shard>,
     appends: Vec<Append>,
     acks: Acks,
+    deadline: Instant,
 ) -> impl Future<Output = Vec<Result<Stored, Failure>>> + use<> {
     let started: Vec<_> = appends
         .into_iter()
@@ -164,7 +178,7 @@ fn append_all(
         let mut outcomes = Vec::with_capacity(started.len());
         for append in started {
             outcomes.push(match append {
-                Ok((partition, appended)) => acknowledge(&partition, appended, acks).await,
+                Ok(started) => acknowledge(started, acks, deadline).await.map_err(Into::into),
                 Err(failure) => Err(failure),
             });
         }
@@ -172,33 +186,28 @@ fn append_all(
     }
 }
 
-fn append(
-    owner: &Shard,
-    key: PartitionKey,
-    batch: Batch,
-    acks: Acks,
-) -> Result<(Rc<Partition>, Appended), Failure> {
+fn append(owner: &Shard, key: PartitionKey, batch: Batch, acks: Acks) -> Result<Started, Failure> {
     let topics = owner.topics.borrow();
     let (route, partition) = topics.local(key)?;
-    let (end_before, bytes_in) = (partition.log().end_offset(), batch.as_bytes().len() as u64);
-    let appended = partition.append(batch, acks)?;
-    if appended.end_offset > end_before {
-        route.count(Traffic {
-            messages_in: appended.end_offset - end_before,
-            bytes_in,
-            ..Traffic::default()
-        });
+    let leader = partition.leader()?;
+    let (end_before, bytes_in) = (leader.log().end_offset(), batch.as_bytes().len() as u64);
+    let outcome = leader.append(batch, acks);
+    if let messages_in @ 1.. = leader.log().end_offset() - end_before {
+        route.count(Traffic { messages_in, bytes_in, ..Traffic::default() });
     }
-    Ok((partition, appended))
+    Ok((leader, outcome))
 }
 
 async fn acknowledge(
-    partition: &Partition,
-    appended: Appended,
+    (leader, outcome): Started,
     acks: Acks,
-) -> Result<Stored, Failure> {
-    partition.acknowledged(appended.end_offset, acks).await?;
-    let log = partition.log();
+    deadline: Instant,
+) -> Result<Stored, ReplicaError> {
+    if matches!(outcome, Err(ReplicaError::HandingOver)) {
+        leader.handed_over(deadline).await;
+    }
+    let (appended, log) = (outcome?, leader.log());
+    leader.acknowledged(appended.end_offset, acks, deadline).await?;
     Ok(Stored {
         base_offset: appended.base_offset,
         log_append_time: (log.config().timestamp_type == TimestampType::LogAppendTime)

@@ -23,6 +23,10 @@ const DOORBELL: u64 = u64::MAX;
 /// `epoll_wait` counts its timeout in 31 bits of milliseconds.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// A socket that has this many events in a row while nothing is asked of it is no longer watched.
+/// It has probably gone to another core.
+const MAX_UNWANTED_EVENTS: u8 = 16;
+
 pub struct Epoll {
     epoll: OwnedFd,
     events: Vec<Event>,
@@ -41,6 +45,7 @@ struct Watched {
     /// The last receive emptied the socket, and no event has come since.
     drained: bool,
     hung_up: bool,
+    unwanted_events: u8,
 }
 
 impl Epoll {
@@ -61,6 +66,7 @@ impl Epoll {
             Ok(watched) => watched,
             Err(error) => return Some(Completion { id, op, result: Err(error) }),
         };
+        watched.unwanted_events = 0;
         if !(interest == Interest::Read && watched.drained) {
             let result = op.attempt();
             if let (Op::Receive { length, .. }, Ok(count)) = (&op, &result) {
@@ -86,7 +92,13 @@ impl Epoll {
             let endpoint = Arc::downgrade(&socket.0);
             self.sockets.insert(
                 fd,
-                Watched { endpoint, ops: [None, None], drained: false, hung_up: false },
+                Watched {
+                    endpoint,
+                    ops: [None, None],
+                    drained: false,
+                    hung_up: false,
+                    unwanted_events: 0,
+                },
             );
         }
         Ok(self.sockets.get_mut(&fd).expect("just ensured"))
@@ -101,6 +113,13 @@ impl Epoll {
     fn handle(&mut self, event: Event, completions: &mut Vec<Completion>) {
         let (flags, fd) = (event.flags, event.data.u64() as RawFd);
         let Some(watched) = self.sockets.get_mut(&fd) else { return };
+        watched.unwanted_events += 1;
+        if watched.unwanted_events >= MAX_UNWANTED_EVENTS {
+            let endpoint = self.sockets.remove(&fd).and_then(|watched| watched.endpoint.upgrade());
+            // If that fails, its events are only passed over.
+            let _ = endpoint.map(|endpoint| epoll::delete(&self.epoll, endpoint.fd()));
+            return;
+        }
         watched.hung_up |= flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
         watched.drained &= !flags.contains(EventFlags::IN) && !watched.hung_up;
         for (id, op) in std::mem::take(&mut watched.ops).into_iter().flatten() {

@@ -16,7 +16,7 @@ use crate::record::Offset;
 use crate::runtime::{BLOCK_BYTES, Disk, File, Open, aligned_buffer, unblock};
 use crate::storage::data_dir::lock;
 use crate::storage::frames::Frames;
-use crate::storage::layout::{LOG, PartitionDir, Unsynced};
+use crate::storage::layout::{LOG, PartitionDir, RecoveryPoint, Unsynced};
 use crate::storage::{PartitionId, StorageError, TopicId};
 
 /// Each holds one file in memory.
@@ -146,7 +146,7 @@ fn prepare(
     topic_id: TopicId,
 ) -> Result<Option<Offset>, StorageError> {
     match directory.recovery_point(disk)? {
-        Some((found, synced)) if found == topic_id => Ok(Some(synced)),
+        Some(point) if point.topic_id == topic_id => Ok(Some(point.synced)),
         Some(_) => {
             let reason = format!("the journal has records for it under topic id {}", topic_id.0);
             Err(StorageError::damaged(&directory.recovery_point_file(), 0, reason))
@@ -162,14 +162,16 @@ fn sync(
     segments: &BTreeSet<Offset>,
     end: Offset,
 ) -> Result<(), StorageError> {
-    let unsynced = match directory.recovery_point(disk)? {
-        Some((_, synced)) if segments.iter().all(|&base| base < synced) => Unsynced::Nothing,
+    let earlier = directory.recovery_point(disk)?;
+    let unsynced = match earlier {
+        Some(point) if segments.iter().all(|&base| base < point.synced) => Unsynced::Nothing,
         Some(_) => Unsynced::Segments,
         None => Unsynced::Directory,
     };
     directory.sync_segments(disk, segments.iter().copied())?;
     directory.sync_names(disk, unsynced)?;
-    Ok(directory.set_recovery_point(disk, topic_id, end)?)
+    let committed = earlier.map(|point| point.committed).unwrap_or_default();
+    Ok(directory.set_recovery_point(disk, RecoveryPoint { topic_id, synced: end, committed })?)
 }
 
 fn with_cure(error: StorageError) -> StorageError {

@@ -5,15 +5,16 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use rustc_hash::FxBuildHasher;
 
 use super::{Log, State, wall_clock};
 use crate::config::TimestampType;
-use crate::record::{Batch, Offset, Timestamp};
+use crate::record::{Batch, Header, Offset, Timestamp};
 use crate::runtime::{Chunks, File, FileError, spawn};
 use crate::storage::StorageError;
-use crate::storage::contents::Mark;
+use crate::storage::contents::{Contents, Mark};
 
 /// Writing into space that was set aside costs up to a third less. A segment gets as much again as
 /// it has, within these bounds, so a small partition wastes nothing.
@@ -69,31 +70,43 @@ impl Log {
     /// one of an idempotent producer's last five batches is answered with the original's place.
     ///
     /// The queue has no limit of its own: wait for [`Self::flush`] or [`Self::sync`] now and then.
-    pub fn append(self: &Rc<Self>, mut batch: Batch) -> Result<Appended, StorageError> {
+    pub fn append(self: &Rc<Self>, batch: Batch) -> Result<Appended, StorageError> {
+        self.append_and_share(batch).map(|(appended, _)| appended)
+    }
+
+    /// Like [`Self::append`]. Unless the batch is a repeat, it also returns it as it is stored.
+    pub fn append_and_share(
+        self: &Rc<Self>,
+        mut batch: Batch,
+    ) -> Result<(Appended, Option<Bytes>), StorageError> {
         if let Some(trouble) = self.trouble() {
             return Err(trouble);
         }
         let size_bytes = batch.as_bytes().len();
-        if size_bytes > self.config.segment_bytes {
+        if size_bytes > self.config().segment_bytes {
             return Err(StorageError::LargerThanSegment);
         }
         let mut state = self.state.borrow_mut();
         let base_offset = state.contents.end().offset;
         if let Some(original) = state.contents.producers.check(batch.header(), base_offset)? {
-            return Ok(original);
+            return Ok((original, None));
         }
         let time = wall_clock();
         batch.stamp(base_offset, state.contents.epochs.latest().unwrap_or_default());
-        if self.config.timestamp_type == TimestampType::LogAppendTime {
+        if self.config().timestamp_type == TimestampType::LogAppendTime {
             batch.stamp_log_append_time(time);
         }
-        let end_offset = self.enqueue(&mut state, batch, time);
-        state.saved.unsaved_bytes += size_bytes as u64;
+        if self.must_roll(&state.contents, batch.header(), time) {
+            state.contents.roll(time);
+        }
+        let (start, end_offset) = (state.contents.end(), batch.header().end_offset());
+        state.contents.add(batch.header(), self.config().index_interval_bytes, time);
+        let bytes = batch.into_bytes();
+        self.enqueue(&mut state, start, bytes.clone());
         drop(state);
 
-        self.store.add_dirty_bytes(size_bytes as u64);
         self.apply_flush_settings(end_offset);
-        Ok(Appended { base_offset, end_offset, time })
+        Ok((Appended { base_offset, end_offset, time }, Some(bytes)))
     }
 
     /// Waits until all that has been appended is in the page cache.
@@ -107,34 +120,36 @@ impl Log {
         self.state.borrow_mut().writer.held_for = Some(Box::pin(ready));
     }
 
-    fn enqueue(self: &Rc<Self>, state: &mut State, batch: Batch, now: Timestamp) -> Offset {
-        let State { contents, writer, .. } = state;
-        let jitter =
-            FxBuildHasher.hash_one((self.id.topic_id, self.id.index, contents.active().base));
-        if contents.active().is_full_for(batch.header(), &self.config, now, jitter) {
-            contents.roll(now);
-        }
-        let start = contents.end();
-        contents.add(batch.header(), self.config.index_interval_bytes, now);
-        let end = contents.end();
-
-        if writer.pending.back().is_none_or(|write| write.end.segment != start.segment) {
-            writer.pending.push_back(Write { start, end, chunks: Chunks::new() });
-        }
-        let write = writer.pending.back_mut().expect("just ensured");
-        write.chunks.push(batch.into_bytes());
-        write.end = end;
-        if !std::mem::replace(&mut writer.running, true) {
-            spawn(self.clone().keep_writing()).detach();
-        }
-        end.offset
-    }
-
-    async fn keep_writing(self: Rc<Self>) {
+    pub(super) async fn wait_while_held(&self) {
         let held_for = self.state.borrow_mut().writer.held_for.take();
         if let Some(ready) = held_for {
             ready.await;
         }
+    }
+
+    pub(super) fn must_roll(&self, contents: &Contents, next: Header<'_>, now: Timestamp) -> bool {
+        let jitter = FxBuildHasher.hash_one((self.id.key(), contents.active().base));
+        contents.active().is_full_for(next, &self.config(), now, jitter)
+    }
+
+    /// Queues the bytes of the batches that the contents have from `start` on.
+    pub(super) fn enqueue(self: &Rc<Self>, state: &mut State, start: Mark, bytes: Bytes) {
+        let (end, State { writer, saved, .. }) = (state.contents.end(), state);
+        saved.unsaved_bytes += bytes.len() as u64;
+        self.store.add_dirty_bytes(bytes.len() as u64);
+        if writer.pending.back().is_none_or(|write| write.end.segment != start.segment) {
+            writer.pending.push_back(Write { start, end, chunks: Chunks::new() });
+        }
+        let write = writer.pending.back_mut().expect("just ensured");
+        write.chunks.push(bytes);
+        write.end = end;
+        if !std::mem::replace(&mut writer.running, true) {
+            spawn(self.clone().keep_writing()).detach();
+        }
+    }
+
+    async fn keep_writing(self: Rc<Self>) {
+        self.wait_while_held().await;
         let next = || self.state.borrow_mut().writer.pending.pop_front();
         while let Some(write) = next() {
             if !self.persevere(async || self.write(&write).await).await {
@@ -162,7 +177,7 @@ impl Log {
         if self.state.borrow().writer.preallocated >= (end.segment, end.position) {
             return;
         }
-        let room = (self.config.segment_bytes as u64).saturating_sub(end.position);
+        let room = (self.config().segment_bytes as u64).saturating_sub(end.position);
         let length = end
             .position
             .min(*PREALLOCATION_BYTES.end())

@@ -9,6 +9,7 @@ use crate::storage::StorageError;
 use crate::storage::epochs::Epochs;
 use crate::storage::index::IndexUpdate;
 use crate::storage::layout::{LOG, PartitionDir, SNAPSHOT};
+use crate::storage::recovery::Recovered;
 
 /// Reading less than this again at a restart costs less than saving what is derived from it.
 const WORTH_SAVING_BYTES: u64 = 256 << 10;
@@ -18,16 +19,24 @@ const SAVE_AFTER_SYNC_BYTES: u64 = 32 << 20;
 
 /// What the last checkpoint left on the disk.
 pub(super) struct Saved {
-    snapshot: Option<Offset>,
+    /// The newest, and an older one to go back to if that is cut off.
+    snapshots: Vec<Offset>,
     recovery_point: Offset,
+    pub committed: Offset,
     epochs: Epochs,
     /// Appended since the snapshot.
     pub unsaved_bytes: u64,
 }
 
 impl Saved {
-    pub fn new(snapshot: Option<Offset>, recovery_point: Offset, unsaved_bytes: u64) -> Self {
-        Self { snapshot, recovery_point, epochs: Epochs::default(), unsaved_bytes }
+    pub fn new(recovered: &Recovered) -> Self {
+        Self {
+            snapshots: recovered.snapshots.clone(),
+            recovery_point: recovered.synced.offset,
+            committed: recovered.committed,
+            epochs: Epochs::default(),
+            unsaved_bytes: recovered.unsaved_bytes,
+        }
     }
 }
 
@@ -39,7 +48,7 @@ struct Derived {
     closed: Vec<(Offset, u64)>,
     epochs: Option<Epochs>,
     producers: Vec<u8>,
-    old_snapshot: Option<Offset>,
+    outdated_snapshots: Vec<Offset>,
 }
 
 impl Log {
@@ -48,24 +57,20 @@ impl Log {
     pub(in crate::storage) async fn checkpoint(self: &Rc<Self>) -> Result<(), StorageError> {
         let _chore = self.chore.lock().await;
         self.ensure_open()?;
-        let (end, is_recorded, is_worth_saving) = {
+        let (end, is_worth_saving) = {
             let State { contents, saved, .. } = &*self.state.borrow();
             let has_rolled =
                 contents.segments.iter().nth_back(1).is_some_and(|closed| closed.index.is_some());
-            let end = contents.end().offset;
-            (
-                end,
-                saved.recovery_point >= end,
-                has_rolled || saved.unsaved_bytes >= WORTH_SAVING_BYTES,
-            )
+            (contents.end().offset, has_rolled || saved.unsaved_bytes >= WORTH_SAVING_BYTES)
         };
         if is_worth_saving {
-            self.save_derived().await
-        } else if is_recorded {
-            Ok(())
-        } else {
-            self.record_recovery_point(end).await
+            self.save_derived().await?;
         }
+        let is_recorded = {
+            let state = self.state.borrow();
+            state.saved.recovery_point >= end && state.saved.committed >= state.committed_below(end)
+        };
+        if is_recorded { Ok(()) } else { self.record_recovery_point(end).await }
     }
 
     /// If it fails, the store's next checkpoint tries again.
@@ -86,10 +91,15 @@ impl Log {
         self.flush().await?;
         self.sync_in_segments(end).await?;
         let _permit = self.store.syncs.acquire().await;
-        let path = self.directory.recovery_point_file();
-        let file = self.judge(unblock(move |disk| disk.open(&path, Open::Create)).await)?;
-        self.judge(file.sync().await)?;
-        self.state.borrow_mut().saved.recovery_point = end;
+        let point = self.recovery_point(self.state.borrow().syncer.synced);
+        let directory = self.directory.clone();
+        let recording = unblock(move |disk| {
+            directory.set_recovery_point(disk, point)?;
+            disk.open(&directory.recovery_point_file(), Open::Create)?.blocking_sync()
+        });
+        self.judge(recording.await)?;
+        let saved = &mut self.state.borrow_mut().saved;
+        (saved.recovery_point, saved.committed) = (end, point.committed);
         Ok(())
     }
 
@@ -100,7 +110,7 @@ impl Log {
             (derived.end, derived.epochs.clone(), self.state.borrow().saved.unsaved_bytes);
         let updates: Vec<_> =
             derived.indexes.iter().map(|update| (update.base, update.counts)).collect();
-        let closed_count = derived.closed.len();
+        let (closed_count, outdated) = (derived.closed.len(), derived.outdated_snapshots.clone());
         self.flush().await?;
         self.sync_in_segments(end).await?;
 
@@ -123,7 +133,9 @@ impl Log {
             }
         }
         let saved = &mut self.state.borrow_mut().saved;
-        (saved.snapshot, saved.recovery_point) = (Some(end), end);
+        saved.snapshots.retain(|snapshot| *snapshot != end && !outdated.contains(snapshot));
+        saved.snapshots.push(end);
+        saved.recovery_point = end;
         saved.unsaved_bytes -= saved_bytes;
         if let Some(epochs) = epochs {
             saved.epochs = epochs;
@@ -132,7 +144,13 @@ impl Log {
     }
 
     fn derived(&self) -> Derived {
-        let State { contents, saved, .. } = &*self.state.borrow();
+        let state @ State { contents, saved, .. } = &*self.state.borrow();
+        let end = contents.end().offset;
+        let snapshots = || saved.snapshots.iter().copied();
+        let fallback = snapshots()
+            .chain([end])
+            .rfind(|&at| at <= state.committed_below(end))
+            .or(snapshots().next());
         let unsaved = || {
             contents.segments.iter().filter_map(|segment| Some((segment, segment.index.as_ref()?)))
         };
@@ -140,14 +158,16 @@ impl Log {
             .map(|(segment, _)| segment)
             .filter(|segment| segment.base != contents.active().base);
         Derived {
-            end: contents.end().offset,
+            end,
             indexes: unsaved()
                 .map(|(segment, index)| index.update_since(segment.saved_entries))
                 .collect(),
             closed: closed.map(|segment| (segment.base, segment.size_bytes)).collect(),
             epochs: (contents.epochs != saved.epochs).then(|| contents.epochs.clone()),
             producers: contents.producers.encode(),
-            old_snapshot: saved.snapshot,
+            outdated_snapshots: snapshots()
+                .filter(|&at| at != end && Some(at) != fallback)
+                .collect(),
         }
     }
 }
@@ -164,9 +184,7 @@ impl Derived {
             disk.replace(&directory.epochs_file(), epochs.encode())?;
         }
         disk.replace(&directory.file(self.end, SNAPSHOT), self.producers)?;
-        match self.old_snapshot {
-            Some(old) if old != self.end => disk.remove_file(&directory.file(old, SNAPSHOT)),
-            _ => Ok(()),
-        }
+        let mut outdated = self.outdated_snapshots.into_iter();
+        outdated.try_for_each(|snapshot| disk.remove_file(&directory.file(snapshot, SNAPSHOT)))
     }
 }

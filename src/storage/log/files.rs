@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use super::Log;
 use crate::record::Offset;
-use crate::runtime::{Disk, File, FileError, Open, SemaphorePermit, unblock};
+use crate::runtime::{
+    Disk, File, FileError, MutexGuard, Open, Semaphore, SemaphorePermit, unblock,
+};
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
 use crate::storage::layout::{LOG, PartitionDir, Unsynced};
@@ -63,18 +65,12 @@ impl Deref for Borrowed<'_> {
 impl Log {
     /// Deletes the log and its directory. Appends that are not yet written are dropped.
     pub async fn delete(self: &Rc<Self>) -> Result<(), StorageError> {
-        self.ensure_open()?;
-        self.state.borrow_mut().deleted = true;
-        self.announce();
-        let _chore = self.chore.lock().await;
-        let is_idle = || !self.state.borrow().writer.running && !self.state.borrow().syncer.running;
-        self.progress.wait_until(is_idle).await;
-
+        let _chore = self.close().await?;
         if self.state.borrow().on_disk != OnDisk::Nothing {
             let count = self.state.borrow().contents.segments.len();
             self.retire_from_journal(count).await?;
             let id = self.id.clone();
-            self.remove_files(self.uncache(count), move |disk, directory| {
+            self.change_files(&self.store.chores, self.uncache(count), move |disk, directory| {
                 directory.remove(disk, &id)
             })
             .await?;
@@ -83,16 +79,33 @@ impl Log {
         Ok(())
     }
 
+    /// Ends all work on the log, and returns once nothing touches its files any more.
+    pub(super) async fn close(&self) -> Result<MutexGuard<'_, ()>, StorageError> {
+        self.store.ended().map_or(Ok(()), Err)?;
+        if let Some(closed @ StorageError::Closed) =
+            self.state.borrow_mut().closed.replace(StorageError::Closed)
+        {
+            return Err(closed);
+        }
+        self.announce();
+        let chore = self.chore.lock().await;
+        let is_idle = || !self.state.borrow().writer.running && !self.state.borrow().syncer.running;
+        self.progress.wait_until(is_idle).await;
+        Ok(chore)
+    }
+
     /// Closes `files` on the pool, since the last close of a deleted file is slow, and runs `remove`.
-    pub(super) async fn remove_files(
+    /// It takes one of `permits` for that.
+    pub(super) async fn change_files(
         &self,
+        permits: &Semaphore,
         mut files: Vec<File>,
         remove: impl Fn(&Disk, &PartitionDir) -> Result<(), FileError> + Clone + Send + 'static,
     ) -> Result<(), StorageError> {
         let attempt = async || {
             let (files, directory, remove) =
                 (std::mem::take(&mut files), self.directory.clone(), remove.clone());
-            let _permit = self.store.chores.acquire().await;
+            let _permit = permits.acquire().await;
             let removal = unblock(move |disk| {
                 drop(files);
                 remove(disk, &directory)
@@ -176,7 +189,7 @@ impl Log {
         state.on_disk = state.on_disk.max(if file.is_ok() { OnDisk::Made } else { OnDisk::Begun });
         let file = file?;
         // A reader may get here after the segment was deleted, and must not keep its blocks alive.
-        if !state.deleted && base >= state.contents.start() {
+        if state.closed.is_none() && base >= state.contents.start() {
             self.store.caches.borrow_mut().files.insert((self.key, base), file.clone(), 1);
         }
         Ok(Borrowed { file, _permit: permit })

@@ -5,14 +5,17 @@
 
 mod append;
 mod checkpoint;
+mod copy;
 mod files;
 mod read;
+mod reopen;
 mod retention;
 mod search;
 mod sync;
 mod tail;
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +28,7 @@ pub use self::read::{Piece, ReadLimits, Slice};
 pub use self::search::Found;
 use self::sync::Syncer;
 use self::tail::Tail;
-use super::contents::{Contents, Mark};
+use super::contents::Contents;
 use super::layout::PartitionDir;
 use super::recovery::Recovered;
 use super::store::Shared;
@@ -43,12 +46,12 @@ pub struct Log {
     key: u64,
     id: PartitionId,
     directory: PartitionDir,
-    config: Arc<TopicConfig>,
+    config: RefCell<Arc<TopicConfig>>,
     state: RefCell<State>,
     /// A mark has moved, or the log has run into trouble.
     progress: Notify,
     observer: OnceCell<Box<dyn Fn()>>,
-    /// Held for a checkpoint, retention or deletion, which never overlap.
+    /// Held for a checkpoint, retention, a cut or deletion, which never overlap.
     chore: Mutex<()>,
 }
 
@@ -62,7 +65,11 @@ struct State {
     on_disk: OnDisk,
     /// The shortage that the writer, the syncer or both are waiting out.
     shortages: Vec<FileError>,
-    deleted: bool,
+    /// The high watermark, once somebody has set one.
+    committed: Option<Offset>,
+    has_damaged_files: bool,
+    /// Why it is not open: it was deleted, it has a successor, or it never could be opened.
+    closed: Option<StorageError>,
 }
 
 impl Log {
@@ -73,30 +80,26 @@ impl Log {
         recovered: Option<Recovered>,
     ) -> Rc<Self> {
         let on_disk = OnDisk::new(recovered.as_ref());
-        let Recovered { contents, synced, snapshot, unsaved_bytes } =
-            recovered.unwrap_or_else(|| Recovered {
-                contents: Contents::new(wall_clock()),
-                synced: Mark::default(),
-                snapshot: None,
-                unsaved_bytes: 0,
-            });
-        store.add_dirty_bytes(unsaved_bytes);
+        let recovered = recovered.unwrap_or_else(|| Recovered::new(Contents::new(wall_clock())));
+        store.add_dirty_bytes(recovered.unsaved_bytes);
         let state = State {
-            writer: Writer::new(contents.end()),
-            syncer: Syncer::new(synced),
+            writer: Writer::new(recovered.contents.end()),
+            syncer: Syncer::new(recovered.synced),
             tail: Tail::default(),
-            saved: Saved::new(snapshot, synced.offset, unsaved_bytes),
-            contents,
+            saved: Saved::new(&recovered),
             on_disk,
             shortages: Vec::new(),
-            deleted: false,
+            committed: None,
+            has_damaged_files: recovered.has_damaged_files,
+            closed: None,
+            contents: recovered.contents,
         };
         let log = Rc::new(Self {
             store: store.clone(),
             key: store.new_key(),
             directory: PartitionDir::new(store.data_dir.path(), &id),
             id,
-            config,
+            config: config.into(),
             state: state.into(),
             progress: Notify::default(),
             observer: OnceCell::new(),
@@ -110,13 +113,24 @@ impl Log {
         &self.id
     }
 
-    pub fn config(&self) -> &TopicConfig {
-        &self.config
+    /// Do not keep it across an `await`.
+    pub fn config(&self) -> impl Deref<Target = Arc<TopicConfig>> + '_ {
+        self.config.borrow()
+    }
+
+    /// The settings hold for what is appended, and for retention, from now on.
+    pub fn set_config(&self, config: Arc<TopicConfig>) {
+        self.config.replace(config);
     }
 
     /// The first offset that retention has left.
     pub fn start_offset(&self) -> Offset {
         self.state.borrow().contents.start()
+    }
+
+    /// Of all its segments, with what is yet to be written.
+    pub fn size_bytes(&self) -> u64 {
+        self.state.borrow().contents.segments.iter().map(|segment| segment.size_bytes).sum()
     }
 
     /// The offset that the next record will get.
@@ -143,6 +157,18 @@ impl Log {
         } else {
             writer.written.offset
         }
+    }
+
+    /// Records below this will not be cut. Until one is set, it is the one that was last saved.
+    pub fn committed_offset(&self) -> Offset {
+        let State { committed, saved, contents, .. } = &*self.state.borrow();
+        committed.unwrap_or(saved.committed).max(contents.start())
+    }
+
+    /// From now on, retention spares all from `offset` on, and a cut there is quick. Checkpoints
+    /// save it.
+    pub fn set_committed_offset(&self, offset: Offset) {
+        self.state.borrow_mut().committed = Some(offset);
     }
 
     /// Stamps appends with `epoch` from now on, and notes where it starts.
@@ -187,13 +213,13 @@ impl Log {
     }
 
     /// Why the log takes no appends at the moment.
-    fn trouble(&self) -> Option<StorageError> {
+    pub fn trouble(&self) -> Option<StorageError> {
         self.ended().or_else(|| self.state.borrow().shortages.first().cloned().map(Into::into))
     }
 
     /// Why the log will never do anything again.
-    fn ended(&self) -> Option<StorageError> {
-        if self.state.borrow().deleted { Some(StorageError::Closed) } else { self.store.ended() }
+    pub fn ended(&self) -> Option<StorageError> {
+        self.state.borrow().closed.clone().or_else(|| self.store.ended())
     }
 
     fn ensure_open(&self) -> Result<(), StorageError> {
@@ -240,6 +266,13 @@ impl Log {
             self.store.end(error.clone().into());
         }
         Ok(outcome?)
+    }
+}
+
+impl State {
+    /// How much of what is below `end` is committed. In a log that has no replicas, all of it is.
+    fn committed_below(&self, end: Offset) -> Offset {
+        self.committed.map_or(end, |committed| committed.min(end))
     }
 }
 

@@ -61,8 +61,17 @@ pub struct Slice {
     pub is_cut_short: bool,
 }
 
+impl From<Bytes> for Slice {
+    /// Its records are not counted.
+    fn from(batches: Bytes) -> Self {
+        let mut slice = Self::default();
+        slice.push(Piece::Memory(batches));
+        slice
+    }
+}
+
 impl Slice {
-    pub(super) fn push(&mut self, piece: Piece) {
+    pub(crate) fn push(&mut self, piece: Piece) {
         if piece.size_bytes() > 0 {
             self.size_bytes += piece.size_bytes();
             self.pieces.push(piece);
@@ -110,8 +119,18 @@ impl Log {
             }
         }
         let slice = Box::pin(self.slice_from_file(from, limits)).await;
-        // Whatever went wrong, retention or deletion may be why.
+        // A cut may have changed what was read. And whatever went wrong, retention may be why.
+        self.ensure_open()?;
         slice.or_else(|error| self.ensure_in_range(from).and(Err(error)))
+    }
+
+    /// Has every range checked again when it is next read, as if an earlier process had written it.
+    pub fn distrust(&self) {
+        let State { contents, writer, .. } = &mut *self.state.borrow_mut();
+        for segment in contents.segments.iter_mut().filter(|it| it.base <= writer.written.segment) {
+            let end = writer.written.position_in(segment.base).unwrap_or(segment.size_bytes);
+            segment.unchecked = std::iter::once(0..end).collect();
+        }
     }
 
     fn ensure_in_range(&self, offset: Offset) -> Result<(), StorageError> {

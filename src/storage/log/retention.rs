@@ -41,19 +41,21 @@ impl Log {
     }
 
     fn expired_count(&self, now: Timestamp) -> usize {
-        if self.config.cleanup_policy.is_none() {
+        if self.config().cleanup_policy.is_none() {
             return 0;
         }
-        let settled = self.settled_offset();
+        let settled = self.state.borrow().committed_below(self.settled_offset());
         let segments = &self.state.borrow().contents.segments;
-        let mut total_bytes: u64 = segments.iter().map(|segment| segment.size_bytes).sum();
+        let mut total_bytes = self.size_bytes();
         let deletable =
             segments.iter().take_while(|segment| segment.size_bytes > 0 && segment.end <= settled);
         let expired = deletable.take_while(|segment| {
             total_bytes -= segment.size_bytes;
             let age_millis = now.millis_since(segment.newest_time());
-            self.config.retention.is_some_and(|retention| age_millis > retention.as_millis() as i64)
-                || self.config.retention_bytes.is_some_and(|limit| total_bytes >= limit)
+            self.config()
+                .retention
+                .is_some_and(|retention| age_millis > retention.as_millis() as i64)
+                || self.config().retention_bytes.is_some_and(|limit| total_bytes >= limit)
         });
         expired.count()
     }
@@ -79,7 +81,7 @@ impl Log {
         };
         self.announce();
 
-        self.remove_files(files, move |disk, directory| {
+        self.change_files(&self.store.chores, files, move |disk, directory| {
             directory.remove_segments(disk, bases.clone())
         })
         .await

@@ -18,6 +18,9 @@ use crate::storage::segment::Segment;
 /// With the default index interval, one read of this size holds all the headers between entries.
 const WINDOW_BYTES: u64 = 4096 + 2 * HEADER_BYTES as u64;
 
+/// A stored batch was held to the limit of its time, which may have been the highest.
+const MAX_EXPANDED_BYTES: usize = i32::MAX as usize - 8;
+
 /// A record that a search by time found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
@@ -68,7 +71,8 @@ impl Log {
             let Some(base) = base else { return Ok(None) };
             match self.find_in_segment(base, time).await {
                 Err(_) if base < self.start_offset() => {} // Retention took it meanwhile.
-                outcome => return outcome,
+                // A cut may have changed what was read.
+                outcome => return self.ensure_open().and(outcome),
             }
         }
     }
@@ -87,10 +91,16 @@ impl Log {
         };
         let bytes = self.read_and_check(&file, batch.bytes.clone(), batch.base_offset).await?;
         let is_compressed = Header::parse(&bytes).is_ok_and(|header| header.codec() != Codec::None);
-        let limit_bytes = self.config.max_expanded_bytes;
-        let search = move || first_record_since(&bytes, time, limit_bytes);
+        let search = move || first_record_since(&bytes, time);
         let found = if is_compressed { unblock(move |_| search()).await } else { search() };
-        found.map_err(|reason| StorageError::damaged(file.path(), batch.bytes.start, reason))
+        // Its checksum is right, so every replica has the same, and none could repair it.
+        found.map_err(|reason| {
+            StorageError::Unusable(format!(
+                "{} at byte {}: {reason}",
+                file.path().display(),
+                batch.bytes.start
+            ))
+        })
     }
 
     /// The batch that holds `offset`, which is written.
@@ -218,7 +228,7 @@ impl Log {
             let _chore = self.chore.lock().await;
             self.ensure_open().and(self.with_segment(base, |_| ()))?;
             let (directory, interval_bytes) =
-                (self.directory.clone(), self.config.index_interval_bytes);
+                (self.directory.clone(), self.config().index_interval_bytes);
             match unblock(move |disk| rebuild_index(disk, &directory, base..end, interval_bytes))
                 .await
             {
@@ -238,14 +248,10 @@ impl Log {
     }
 }
 
-fn first_record_since(
-    batch: &[u8],
-    time: Timestamp,
-    limit_bytes: usize,
-) -> Result<Option<Found>, BatchError> {
+fn first_record_since(batch: &[u8], time: Timestamp) -> Result<Option<Found>, BatchError> {
     let leader_epoch = Header::parse(batch)?.leader_epoch();
     let mut decompressor = Decompressor::default();
-    let mut records = decompressor.records(batch, limit_bytes)?;
+    let mut records = decompressor.records(batch, MAX_EXPANDED_BYTES)?;
     let record = records
         .find(|record| !record.as_ref().is_ok_and(|record| record.timestamp < time))
         .transpose()?;

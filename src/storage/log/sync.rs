@@ -11,6 +11,7 @@ use crate::record::Offset;
 use crate::runtime::{self, BLOCK_BYTES, Chunks, FileError, spawn, unblock};
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
+use crate::storage::layout::RecoveryPoint;
 
 /// A longer `flush.ms` is Kafka's way to say "never".
 const LONGEST_FLUSH_INTERVAL: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -72,20 +73,20 @@ impl Log {
         }
     }
 
-    /// Whether everything below `end` has been asked to become durable.
-    pub fn is_sync_requested(&self, end: Offset) -> bool {
-        self.state.borrow().syncer.sync_to >= end
+    /// Everything below this has been asked to become durable.
+    pub fn sync_requested_offset(&self) -> Offset {
+        self.state.borrow().syncer.sync_to
     }
 
     pub(super) fn apply_flush_settings(self: &Rc<Self>, end: Offset) {
         let mut state = self.state.borrow_mut();
         let syncer = &mut state.syncer;
-        if end - syncer.sync_to.max(syncer.durable.offset) >= self.config.flush_messages {
+        if end - syncer.sync_to.max(syncer.durable.offset) >= self.config().flush_messages {
             syncer.sync_to = end;
-        } else if self.config.flush_interval < LONGEST_FLUSH_INTERVAL
+        } else if self.config().flush_interval < LONGEST_FLUSH_INTERVAL
             && !std::mem::replace(&mut syncer.timer_is_set, true)
         {
-            let (log, interval) = (Rc::downgrade(self), self.config.flush_interval);
+            let (log, interval) = (Rc::downgrade(self), self.config().flush_interval);
             spawn(async move {
                 runtime::sleep(interval).await;
                 if let Some(log) = log.upgrade() {
@@ -125,7 +126,7 @@ impl Log {
     /// Waits until the journal's entries for this log are not needed. False if they always will be.
     pub(in crate::storage) async fn release_journal(self: &Rc<Self>) -> bool {
         let covered = self.state.borrow().syncer.covered.offset;
-        self.sync_in_segments(covered).await.is_ok() || self.state.borrow().deleted
+        self.sync_in_segments(covered).await.is_ok() || self.state.borrow().closed.is_some()
     }
 
     /// Waits, through any shortage, until the segments are synced below `end`, which is written.
@@ -145,7 +146,7 @@ impl Log {
     }
 
     fn add_to_journal(self: &Rc<Self>, state: &mut State, end: Mark, chunks: Chunks) {
-        if !state.deleted
+        if state.closed.is_none()
             && let Some(segment) = state.contents.segment_at(end.segment)
         {
             segment.journal_ticket = self.store.journal.add(self.clone(), end, chunks);
@@ -211,6 +212,11 @@ impl Log {
         }
     }
 
+    pub(super) fn recovery_point(&self, synced: Offset) -> RecoveryPoint {
+        let committed = self.state.borrow().committed_below(synced);
+        RecoveryPoint { topic_id: self.id.topic_id, synced, committed }
+    }
+
     async fn sync_segments(self: &Rc<Self>) -> Result<(), FileError> {
         let _permit = self.store.syncs.acquire().await;
         let started = runtime::now();
@@ -223,19 +229,20 @@ impl Log {
                 unsynced.map(|segment| segment.base).filter(|&base| base < writer.written.offset);
             (writer.written, bases.collect::<Vec<_>>())
         };
-        let (directory, topic_id) = (self.directory.clone(), self.id.topic_id);
+        let (directory, point) = (self.directory.clone(), self.recovery_point(end.offset));
         let unsynced = self.state.borrow().on_disk.unsynced_up_to(end.segment);
         // One job, since each step through the driver would wait for a turn of a busy shard.
         let syncing = unblock(move |disk| {
             directory.sync_segments(disk, bases)?;
             directory.sync_names(disk, unsynced)?;
-            directory.set_recovery_point(disk, topic_id, end.offset)
+            directory.set_recovery_point(disk, point)
         });
         syncing.await?;
 
         self.state.borrow_mut().on_disk.mark_named(end.segment);
         self.store.latencies.segments.borrow_mut().record(runtime::now() - started);
         self.state.borrow_mut().syncer.synced = end.offset;
+        self.state.borrow_mut().saved.committed = point.committed;
         self.made_durable(end);
         self.checkpoint_if_cheap();
         Ok(())

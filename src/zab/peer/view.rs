@@ -64,6 +64,11 @@ impl<S: State> Peer<S> {
         self.established().map(|leader| leader.learners().members())
     }
 
+    /// The nodes of our cluster that we have a link to. One may come twice.
+    pub fn neighbours(&self) -> impl Iterator<Item = &Member> {
+        self.local.neighbours().map(|(_, link)| &link.member)
+    }
+
     /// Where the driver should keep links to: the voters, and any leader that we could follow.
     pub fn addresses(&self) -> impl Iterator<Item = &HostPort> {
         let voters = self.history().membership().into_iter().flat_map(|voters| voters.members());

@@ -102,8 +102,8 @@ impl<S: State> Links<S> {
     }
 
     /// Shakes hands, and then carries messages until the link ends. It fails if there never was one.
-    pub async fn serve(&self, socket: Socket, dialled: Option<HostPort>) -> Result<(), Trouble> {
-        let (mut wire, deadline) = (Wire::new(socket), runtime::now() + self.timeout);
+    pub async fn serve(&self, mut wire: Wire, dialled: Option<HostPort>) -> Result<(), Trouble> {
+        let deadline = runtime::now() + self.timeout;
         let ours = self.ours.borrow().clone();
         let theirs = timeout_at(deadline, wire.greet(&ours)).await.ok_or(Trouble::Silent)??;
         if theirs.incarnation == ours.incarnation {

@@ -17,6 +17,7 @@ use std::time::Duration;
 pub use self::handle::{Answered, Handle, MAX_IN_FLIGHT, Unknown};
 
 use self::links::{Links, TICKS_PER_TIMEOUT};
+pub use self::network::Guest;
 use self::network::{Dialler, MAX_PAUSE, dial, keep_accepting};
 
 use self::petitions::{Petition, Petitions};
@@ -56,6 +57,8 @@ pub struct Network {
     pub address: HostPort,
     /// Where to look while there is no leader, besides the voters that the log names.
     pub seeds: Vec<HostPort>,
+    /// Another protocol that shares the port, if any.
+    pub guest: Option<Guest>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -177,7 +180,7 @@ impl<S: State> Quorum<S> {
         network: Network,
         mut founders: Vec<NodeId>,
     ) -> Result<(), QuorumError> {
-        self.tasks.push(spawn(keep_accepting(network.listener, self.links.clone())));
+        self.tasks.push(spawn(keep_accepting(network.listener, network.guest, self.links.clone())));
         self.seeds = network.seeds;
         if self.is_self_sufficient() == Some(true) {
             self.check_seeds().await?;

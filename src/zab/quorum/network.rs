@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, stream};
 
 use super::Event;
 use super::links::Links;
-use super::wire::Trouble;
+use super::wire::{Trouble, Wire};
 use crate::config::HostPort;
 use crate::runtime::{self, Instant, Listener, Socket, Task, spawn, timeout_at};
 use crate::zab::State;
@@ -22,11 +23,22 @@ pub const MAX_PAUSE: Duration = Duration::from_millis(200);
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn keep_accepting<S: State>(listener: Listener, links: Rc<Links<S>>) {
+/// Takes the connections that open with `protocol`, of which nothing more has been read.
+pub struct Guest {
+    pub protocol: [u8; 6],
+    /// It is called on the quorum's core, and has as long as a peer has for its handshake.
+    pub greet: Box<dyn Fn(Socket) -> LocalBoxFuture<'static, ()> + Send>,
+}
+
+pub async fn keep_accepting<S: State>(
+    listener: Listener,
+    guest: Option<Guest>,
+    links: Rc<Links<S>>,
+) {
     let quiet_until = Cell::new(Instant::default());
     let serve = async |socket: Socket| {
         let from = socket.peer_address();
-        if let Err(trouble) = links.serve(socket, None).await
+        if let Err(trouble) = accept(socket, guest.as_ref(), &links).await
             && !matches!(trouble, Trouble::Ourselves | Trouble::HungUp | Trouble::Io(_))
             && let Ok(from) = from
             && quiet_until.get() <= runtime::now()
@@ -36,6 +48,20 @@ pub async fn keep_accepting<S: State>(listener: Listener, links: Rc<Links<S>>) {
         }
     };
     stream::repeat(()).then(|()| listener.next()).for_each_concurrent(MAX_ACCEPTED, &serve).await;
+}
+
+async fn accept<S: State>(
+    socket: Socket,
+    guest: Option<&Guest>,
+    links: &Links<S>,
+) -> Result<(), Trouble> {
+    let (mut wire, deadline) = (Wire::new(socket), runtime::now() + links.timeout);
+    if let Some(guest) = guest
+        && timeout_at(deadline, wire.opens_with(&guest.protocol)).await.ok_or(Trouble::Silent)??
+    {
+        return timeout_at(deadline, (guest.greet)(wire.socket)).await.ok_or(Trouble::Silent);
+    }
+    links.serve(wire, None).await
 }
 
 /// A task for each address that is wanted.
@@ -95,5 +121,5 @@ async fn keep_dialling<S: State>(address: HostPort, links: Rc<Links<S>>) {
 pub async fn dial<S: State>(address: &HostPort, links: &Links<S>) -> Result<(), Trouble> {
     let resolved = runtime::resolve(&address.host, address.port).await?;
     let connecting = timeout_at(runtime::now() + links.timeout, Socket::connect(resolved));
-    links.serve(connecting.await.ok_or(Trouble::Silent)??, Some(address.clone())).await
+    links.serve(Wire::new(connecting.await.ok_or(Trouble::Silent)??), Some(address.clone())).await
 }

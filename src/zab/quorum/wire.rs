@@ -100,6 +100,16 @@ impl Wire {
         Self { socket, received: BytesMut::new(), read_bytes: MIN_READ_BYTES }
     }
 
+    /// Reads no further than it must to tell.
+    pub async fn opens_with(&mut self, protocol: &[u8]) -> Result<bool, Trouble> {
+        while let missing @ 1.. = protocol.len() - self.received.len() {
+            if self.socket.receive(&mut self.received, missing, false).await? == 0 {
+                return Err(Trouble::HungUp);
+            }
+        }
+        Ok(self.received == protocol)
+    }
+
     pub async fn greet(&mut self, ours: &Hello) -> Result<Hello, Trouble> {
         let opening = [&PROTOCOL[..], &VERSION.to_be_bytes()].concat();
         let opening_bytes = opening.len();

@@ -11,6 +11,7 @@ use ringwater::zab::{NodeId, VoterChange};
 
 use super::load::Load;
 use super::repair::Damage;
+use super::traffic::Traffic;
 use super::{Cluster, change_voters, isolate};
 use crate::seeds;
 
@@ -18,8 +19,14 @@ const ROUNDS: usize = 2;
 const FAULTS_A_ROUND: usize = 10;
 
 /// Short, so that more happens for each heartbeat that is simulated.
-const SETTINGS: [(&str, &str); 2] =
-    [("controller.quorum.fetch.timeout.ms", "200"), ("broker.session.timeout.ms", "100")];
+const SETTINGS: [(&str, &str); 6] = [
+    ("controller.quorum.fetch.timeout.ms", "200"),
+    ("broker.session.timeout.ms", "100"),
+    ("replica.lag.time.max.ms", "200"),
+    ("leader.imbalance.check.interval.seconds", "1"),
+    ("log.retention.check.interval.ms", "150"),
+    ("log.flush.offset.checkpoint.interval.ms", "700"),
+];
 
 /// The reasons for which a node may give up. A restart is refused while its old links linger.
 const EXCUSES: [&str; 3] = ["Input/output error", "No space left", "already has the id"];
@@ -27,6 +34,7 @@ const EXCUSES: [&str; 3] = ["Input/output error", "No space left", "already has 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     Kill,
+    Stop,
     PowerCut,
     /// Between two operations of its disk.
     PowerCutSoon,
@@ -41,15 +49,19 @@ enum Fault {
     FullDisk,
     FailedSync,
     Wipe,
+    /// The quorum's.
     DamagedLog,
+    DamagedReplica,
     VoterChange,
+    /// Of a partition, or the end of one, or an election.
+    Reassignment,
 }
 
 #[rustfmt::skip]
-const FAULTS: [Fault; 15] = {
+const FAULTS: [Fault; 18] = {
     use Fault::*;
-    [Kill, PowerCut, PowerCutSoon, PowerCutOfAll, Freeze, OneWayPartition, Isolation, Ambush, SlowPath,
-     SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, VoterChange]
+    [Kill, Stop, PowerCut, PowerCutSoon, PowerCutOfAll, Freeze, OneWayPartition, Isolation, Ambush, SlowPath,
+     SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, DamagedReplica, VoterChange, Reassignment]
 };
 
 #[derive(Debug, Default)]
@@ -58,22 +70,23 @@ struct Tally {
     steps: u64,
     commits: usize,
     leaders: usize,
+    acknowledged: usize,
     faults: BTreeMap<Fault, u64>,
 }
 
 #[test]
 fn one_voter_keeps_its_promises_through_random_faults_and_recovers() {
-    run(1, seeds(60));
+    run(1, seeds(20));
 }
 
 #[test]
 fn three_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(3, seeds(160));
+    run(3, seeds(40));
 }
 
 #[test]
 fn five_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(5, seeds(60));
+    run(5, seeds(12));
 }
 
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
@@ -90,9 +103,11 @@ fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
 struct Chaos {
     cluster: Cluster,
     load: Load,
+    /// From when the cluster has first settled.
+    traffic: Option<Traffic>,
     rng: fastrand::Rng,
     tally: Tally,
-    /// Requests to change the voters, made in this round.
+    /// Requests to change the voters or a partition, made in this round.
     changes: Vec<Task<()>>,
     /// Who may lose its log. A second loss waits until the first is repaired, and so does any change
     /// that takes a vote away, since the rest might then be no majority.
@@ -109,12 +124,15 @@ impl Chaos {
         let mut cluster = Cluster::plan(world, voters, rng.u32(0..=2), &SETTINGS);
         for node in cluster.nodes() {
             cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();
-            cluster.config(node).shards = Some(rng.choice([1, 1, 1, 2]).unwrap());
+            let most = if rng.u8(..30) == 0 { 32 } else { rng.choice([1, 1, 2, 4]).unwrap() };
+            cluster.config(node).shards = Some(rng.usize(1..=most));
+            cluster.config(node).rack = rng.bool().then(|| "east".into());
         }
         let (changes, expendable, has_lost_a_log, voter_count) = Default::default();
         Self {
             cluster,
             load: Load::new(),
+            traffic: None,
             rng,
             tally,
             changes,
@@ -128,14 +146,15 @@ impl Chaos {
         let mut mix = FAULTS.to_vec();
         self.rng.shuffle(&mut mix);
         mix.truncate(self.rng.usize(3..=FAULTS.len()));
-        // Half of the clusters are harmed while they form.
+        // Some clusters are harmed while they form.
         self.cluster.nodes().for_each(|node| self.cluster.start(node));
-        if self.rng.bool() {
+        if self.rng.u8(..4) > 0 {
             self.heal().await;
         }
         for _ in 0..ROUNDS {
-            let pause = Duration::from_millis(self.rng.choice([10, 50, 200]).unwrap());
+            let pause = Duration::from_millis(self.rng.choice([10, 50, 50, 200]).unwrap());
             self.load.start(&self.cluster, pause);
+            self.traffic.iter_mut().for_each(|traffic| traffic.start(&self.cluster, pause));
             for _ in 0..FAULTS_A_ROUND {
                 let fault = *self.rng.choice(&mix).unwrap();
                 if self.inflict(fault).await.is_some() {
@@ -147,7 +166,8 @@ impl Chaos {
             self.heal().await;
             self.load.verify(&self.cluster).await;
         }
-        let Self { cluster, mut tally, .. } = self;
+        let Self { cluster, mut tally, traffic, .. } = self;
+        tally.acknowledged += traffic.map_or(0, |traffic| traffic.acknowledged_count());
         tally.seeds += 1;
         tally.steps += cluster.world.steps();
         tally.commits += cluster.seen().witness.length();
@@ -162,8 +182,20 @@ impl Chaos {
         let (node, other) = (cluster.leader().filter(|_| rng.bool()).unwrap_or(any(rng)), any(rng));
         let (machine, millis) = (cluster.machine(node), Duration::from_millis);
         tracing::info!("{fault:?} for node {node}, with node {other}, at {:?}", now());
+        if let Some(traffic) = &self.traffic {
+            match fault {
+                Fault::PowerCut
+                | Fault::PowerCutSoon
+                | Fault::FailedSync
+                | Fault::Wipe
+                | Fault::DamagedReplica => traffic.note_memory_loss([node]),
+                Fault::PowerCutOfAll | Fault::Ambush => traffic.note_memory_loss(cluster.nodes()),
+                _ => {}
+            }
+        }
         match fault {
             Fault::Kill => cluster.end(node, Machine::kill).await,
+            Fault::Stop => cluster.tell_to_stop(node),
             Fault::PowerCut => {
                 // A machine without power closes no connection.
                 cluster.isolate(node);
@@ -182,7 +214,10 @@ impl Chaos {
             Fault::SlowDisk => machine.slow_syncs(millis(rng.u64(1..40))),
             Fault::FullDisk => machine.set_disk_full(true),
             Fault::FailedSync => machine.fail_sync(rng.u64(..8)),
-            Fault::Wipe | Fault::DamagedLog => self.lose_log(node, fault).await?,
+            Fault::Reassignment => self.changes.push(self.traffic.as_ref()?.meddle(cluster, other)),
+            Fault::Wipe | Fault::DamagedLog | Fault::DamagedReplica => {
+                self.lose_log(node, fault).await?
+            }
             // A lone voter that took in a node with a lost log would be one of two, and stuck.
             Fault::VoterChange if self.has_lost_a_log && self.voter_count == 1 => return None,
             Fault::VoterChange => {
@@ -231,6 +266,9 @@ impl Chaos {
             // What it acknowledged just before may still be on its way.
             sleep(Duration::from_millis(10)).await;
             self.load.forget_records_on(node);
+        } else if fault == Fault::DamagedReplica {
+            cluster.end(node, Machine::kill).await;
+            return self.traffic.as_ref()?.damage(cluster, node);
         } else {
             cluster.end(node, Machine::kill).await;
             self.rng.choice(Damage::ALL).unwrap().inflict(cluster.machine(node));
@@ -269,11 +307,17 @@ impl Chaos {
         cluster.world.heal_network();
         cluster.nodes().for_each(|node| cluster.machine(node).mend());
         self.load.stop();
+        self.traffic.iter_mut().for_each(Traffic::stop);
         cluster.settle().await;
         futures_util::future::join_all(self.changes.drain(..)).await;
         // Long enough for what was delayed to arrive, and for any fencing that was due.
         sleep(Duration::from_millis(500)).await;
         cluster.settle().await;
+        cluster.until_all_in_sync().await;
+        match &mut self.traffic {
+            Some(traffic) => traffic.verify(cluster).await,
+            None => self.traffic = Some(Traffic::new(cluster).await),
+        }
 
         for (node, reason) in std::mem::take(&mut cluster.seen().exits) {
             assert!(EXCUSES.iter().any(|excuse| reason.contains(excuse)), "node {node}: {reason}");

@@ -15,9 +15,9 @@ use super::Cluster;
 use crate::wire::client::*;
 
 impl Cluster {
-    /// It returns once every node has had time to hear of the topic.
+    /// With one replica. It returns once every node has had time to hear of the topic.
     pub(super) async fn create(&self, through: u32, partitions: i32) -> Topic {
-        let request = new_topic(&fresh_name(), partitions, &[]);
+        let request = new_topic(&fresh_name(), partitions, &[]).with_replication_factor(1);
         let created = self.client(through).await.try_create(request).await.unwrap();
         assert_eq!(error(created.error_code), None, "{:?}", created.error_message);
         sleep(Duration::from_millis(20)).await;
@@ -106,7 +106,7 @@ fn partitions_are_spread_over_racks_and_nodes_and_served_only_by_their_leaders()
 fn replicas_that_cannot_be_had_are_refused() {
     sim::run(1, async |world| {
         let mut client = Cluster::formed(&world, 3, 0).await.client(1).await;
-        for (replicas, reason) in [(4, "number of brokers, which is 3"), (2, "one replica")] {
+        for (replicas, reason) in [(4, "number of brokers, which is 3"), (0, "must be from 1")] {
             let refused = client
                 .try_create(new_topic("orders", 1, &[]).with_replication_factor(replicas))
                 .await

@@ -9,6 +9,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 use ringwater::runtime::{self, Task, sleep, spawn, timeout_at};
 use uuid::Uuid;
@@ -24,8 +25,8 @@ pub struct Promises {
     topics: BTreeMap<Uuid, Topic>,
     deleted: BTreeSet<Uuid>,
     producer_ids: BTreeSet<u64>,
-    /// By node, topic, partition and offset.
-    records: BTreeMap<(u32, Uuid, i32, i64), String>,
+    /// By topic, partition and offset, with the node that has the only replica, if one has.
+    records: BTreeMap<(Uuid, i32, i64), (String, Option<u32>)>,
 }
 
 pub struct Load {
@@ -59,7 +60,7 @@ impl Load {
 
     /// With one replica, a wiped disk takes its records with it.
     pub fn forget_records_on(&self, node: u32) {
-        self.promises.borrow_mut().records.retain(|(holder, ..), _| *holder != node);
+        self.promises.borrow_mut().records.retain(|_, (_, holder)| *holder != Some(node));
     }
 
     /// Call it once the load has stopped and the cluster has settled.
@@ -77,20 +78,11 @@ impl Load {
                 "a confirmed topic is gone"
             );
             assert!(promises.deleted.is_disjoint(&listed), "a deleted topic is back");
-
-            let held = promises.records.iter().filter(|((holder, ..), _)| *holder == node);
-            for (&(_, id, partition, offset), value) in held {
-                let Some(topic) = promises.topics.get(&id) else { continue };
-                // A restarted node shows a record only once it has synced it again.
-                let request = topic.fetch(&[(partition, offset)]).with_max_wait_ms(5000);
-                let fetched = client.fetch(&request).await.remove(0);
-                assert_eq!(error(fetched.error_code), None);
-                assert_eq!(
-                    records(&fetched).first(),
-                    Some(&(offset as u64, value.clone())),
-                    "on node {node}: {fetched:?}"
-                );
-            }
+        }
+        for (&(id, partition, offset), (value, _)) in &promises.records {
+            let Some(topic) = promises.topics.get(&id) else { continue };
+            let fetched = cluster.read(topic, partition, offset).await;
+            assert_eq!(fetched.first(), Some(&(offset as u64, value.clone())), "in {topic:?}");
         }
         self.promises.replace(promises);
     }
@@ -142,9 +134,13 @@ impl Worker {
             other => assert_eq!(other, None),
         }
         let topic = Topic { name: created.name, id: created.topic_id };
-        let leaders = self.leaders(&topic).await;
+        let partitions_seen = self.partitions(&topic).await;
         self.promises.borrow_mut().topics.insert(topic.id, topic);
-        assert_eq!(leaders?.len(), partitions as usize, "a client does not see its own topic");
+        assert_eq!(
+            partitions_seen?.len(),
+            partitions as usize,
+            "a client does not see its own topic"
+        );
         Some(())
     }
 
@@ -158,7 +154,7 @@ impl Worker {
             other => assert_eq!(other, None),
         }
         self.promises.borrow_mut().deleted.insert(topic.id);
-        assert!(self.leaders(topic).await?.is_empty(), "a client still sees what it deleted");
+        assert!(self.partitions(topic).await?.is_empty(), "a client still sees what it deleted");
         Some(())
     }
 
@@ -169,11 +165,11 @@ impl Worker {
     }
 
     async fn produce(&mut self, topic: &Topic) -> Option<()> {
-        let leaders = self.leaders(topic).await?;
-        let Some(index) = leaders.iter().position(|&leader| leader == self.node as i32) else {
+        let partitions = self.partitions(topic).await?;
+        let Some(led) = partitions.iter().find(|it| it.leader_id == self.node as i32) else {
             return Some(());
         };
-        let (index, value) = (index as i32, fresh_name());
+        let (index, value) = (led.partition_index, fresh_name());
         let response =
             self.client.try_call(&topic.produce(-1, [(index, batch(&[&value]))]), 13).await?;
         let answer = &response.responses[0].partition_responses[0];
@@ -183,16 +179,18 @@ impl Worker {
                 self.node,
                 *topic.name
             );
-            let place = (self.node, topic.id, index, answer.base_offset);
-            assert_eq!(self.promises.borrow_mut().records.insert(place, value), None);
+            let (place, holder) = (
+                (topic.id, index, answer.base_offset),
+                (led.replica_nodes.len() == 1).then_some(self.node),
+            );
+            assert_eq!(self.promises.borrow_mut().records.insert(place, (value, holder)), None);
         }
         Some(())
     }
 
-    async fn leaders(&mut self, topic: &Topic) -> Option<Vec<i32>> {
+    async fn partitions(&mut self, topic: &Topic) -> Option<Vec<MetadataResponsePartition>> {
         let wanted = MetadataRequestTopic::default().with_name(None).with_topic_id(topic.id);
         let request = MetadataRequest::default().with_topics(Some(vec![wanted]));
-        let described = self.client.try_call(&request, 13).await?.topics.remove(0);
-        Some(described.partitions.iter().map(|partition| partition.leader_id.0).collect())
+        Some(self.client.try_call(&request, 13).await?.topics.remove(0).partitions)
     }
 }

@@ -83,6 +83,8 @@ fn a_leader_can_be_removed_and_three_can_shrink_to_one() {
             let cluster = Cluster::formed(&world, 3, 0).await;
             let mut removed = Vec::new();
             for through in [1, 2] {
+                // Until the leader has heard from every follower, it finds no majority without itself.
+                sleep(Duration::from_millis(50)).await;
                 removed.push(cluster.leader().unwrap());
                 assert_eq!(
                     cluster.verdict(through, Remove(NodeId(cluster.leader().unwrap()))).await,

@@ -5,6 +5,9 @@ mod controller;
 mod load;
 mod membership;
 mod repair;
+mod replicas;
+mod stories;
+mod traffic;
 #[path = "../../zab/witness.rs"]
 mod witness;
 
@@ -21,7 +24,7 @@ use ringwater::controller::Image;
 use ringwater::node::Node;
 
 use ringwater::runtime::sim::{Machine, World};
-use ringwater::runtime::{self, sleep, spawn};
+use ringwater::runtime::{self, oneshot, sleep, spawn};
 use ringwater::zab::{Identity, Mark, Membership, Peer, Role, VoterChange, Zxid};
 
 use self::witness::Witness;
@@ -58,6 +61,7 @@ struct Seen {
 struct Life {
     is_ready: bool,
     view: Option<View>,
+    stop: Option<oneshot::Sender<()>>,
     /// Its process is gone once this is the only reference.
     token: Arc<()>,
 }
@@ -103,7 +107,7 @@ impl Cluster {
         self.seats.len() as u32
     }
 
-    fn nodes(&self) -> impl Iterator<Item = u32> + use<> {
+    fn nodes(&self) -> impl Iterator<Item = u32> + Clone + use<> {
         1..=self.seats.len() as u32
     }
 
@@ -134,7 +138,7 @@ impl Cluster {
     }
 
     fn is_ready(&self, node: u32) -> bool {
-        self.seen().lives.get(&node).is_some_and(|life| life.is_ready)
+        self.seen().lives.get(&node).is_some_and(|life| life.is_ready && life.stop.is_some())
     }
 
     /// The one with the latest history, if several believe that they lead.
@@ -160,7 +164,9 @@ impl Cluster {
         if self.seen().lives.contains_key(&node) {
             return;
         }
-        let (config, life) = (self.seats[node as usize - 1].config.clone(), Life::default());
+        let (config, (stop, stopped)) =
+            (self.seats[node as usize - 1].config.clone(), oneshot::channel());
+        let life = Life { stop: Some(stop), ..Life::default() };
         let (token, [seen, watching]) = (life.token.clone(), [(); 2].map(|()| self.seen.clone()));
         self.seen().lives.insert(node, life);
         let serve = async move || {
@@ -168,17 +174,17 @@ impl Cluster {
                 let watch = move |peer: &_| watching.lock().unwrap().watch(node, peer);
                 let started = Node::start_watched(config, watch).await?;
                 seen.lock().unwrap().lives.entry(node).or_default().is_ready = true;
-                started.serve_until(std::future::pending()).await
+                started.serve_until(async { drop(stopped.await) }).await
             };
-            outcome.await.unwrap_err().to_string()
+            outcome.await.map_err(|error| error.to_string())
         };
         let (ended, seen, machine) =
             (self.machine(node).run(serve), self.seen.clone(), self.machine(node).clone());
         spawn(async move {
-            if let Some(reason) = ended.await {
-                tracing::info!("node {node} gives up: {reason}");
+            if let Some(outcome) = ended.await {
+                tracing::info!("node {node} ends: {outcome:?}");
                 machine.kill();
-                seen.lock().unwrap().exits.push((node, reason));
+                seen.lock().unwrap().exits.extend(outcome.err().map(|reason| (node, reason)));
             }
             drop(token);
         })
@@ -189,6 +195,11 @@ impl Cluster {
     async fn end(&self, node: u32, harm: fn(&Machine)) {
         harm(self.machine(node));
         self.until("it is gone", || !self.seen().lives.contains_key(&node)).await;
+    }
+
+    /// `SIGTERM`, which takes effect once the node is ready.
+    fn tell_to_stop(&self, node: u32) {
+        self.seen().lives.get_mut(&node).and_then(|life| life.stop.take());
     }
 
     /// Starts a node, and returns the reason for which it gives up.

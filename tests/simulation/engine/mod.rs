@@ -1,5 +1,6 @@
 //! The storage engine, through its public API.
 
+mod cuts;
 mod faults;
 mod model;
 mod stories;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use ringwater::config::{NodeConfig, TopicConfig};
 use ringwater::record::{Batch, BatchBuilder, Batches, Decompressor, Offset, Timestamp};
-use ringwater::runtime::sim::Machine;
+use ringwater::runtime::sim::{self, Machine};
 use ringwater::runtime::{self, Open};
 use ringwater::storage::{DataDir, Log, Share, StorageError, Store};
 
@@ -79,6 +80,16 @@ async fn with_orders<T: Send + 'static>(
     let outcome = outcome.await.expect("the process lives to the end");
     machine.kill();
     outcome
+}
+
+fn story(config: TopicConfig, life: impl AsyncFnOnce(Machine, &Store, Rc<Log>) + Send + 'static) {
+    sim::run(1, async |world| {
+        let machine = world.add_machine();
+        let inside = machine.clone();
+        with_orders(&machine, config, async |store, log| life(inside, store, log).await)
+            .await
+            .unwrap();
+    });
 }
 
 fn segment(base: u64, extension: &str) -> std::path::PathBuf {

@@ -11,16 +11,6 @@ use super::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-fn story(config: TopicConfig, life: impl AsyncFnOnce(Machine, &Store, Rc<Log>) + Send + 'static) {
-    sim::run(1, async |world| {
-        let machine = world.add_machine();
-        let inside = machine.clone();
-        with_orders(&machine, config, async |store, log| life(inside, store, log).await)
-            .await
-            .unwrap();
-    });
-}
-
 fn segments(machine: &Machine) -> Vec<u64> {
     let files = machine.disk().list(Path::new("data/orders-0")).unwrap();
     files.iter().filter_map(|file| file.name.strip_suffix(".log")?.parse().ok()).collect()

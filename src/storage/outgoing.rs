@@ -1,17 +1,16 @@
-//! A connection's unsent responses: bytes, with batches from memory or from files in between.
+//! A connection's unsent frames: bytes, with batches from memory or from files in between.
 
 use std::io;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use crate::protocol::RequestHeader;
+use super::{Piece, Slice};
 use crate::runtime::{Chunks, Socket};
-use crate::storage::{Piece, Slice};
 
 /// Copying less than this costs less than sending it as a chunk of its own.
 const COPY_BYTES: usize = 4 << 10;
 
-/// Encoded responses share buffers of this size.
+/// Encoded frames share buffers of this size.
 const BUFFER_BYTES: usize = 2 << 10;
 
 #[derive(Default)]
@@ -46,19 +45,15 @@ impl Outgoing {
         self.bytes.len() + self.pieces.size_bytes
     }
 
-    /// Adds the response to `request`, whose body `encode` writes.
-    pub fn push(
-        &mut self,
-        request: RequestHeader,
-        encode: impl FnOnce(&mut BytesMut, &mut Pieces),
-    ) {
+    /// Adds a frame: a 32-bit length, and what `encode` writes.
+    pub fn push(&mut self, encode: impl FnOnce(&mut BytesMut, &mut Pieces)) {
         if self.bytes.capacity() - self.bytes.len() < BUFFER_BYTES / 8 {
             self.bytes.reserve(BUFFER_BYTES);
         }
         let length_at = self.bytes.len();
         self.bytes.put_u32(0);
         let before = self.size_bytes();
-        request.encode_response(&mut self.bytes);
+
         encode(&mut self.bytes, &mut self.pieces);
         let length = (self.size_bytes() - before) as u32;
         (&mut self.bytes[length_at..]).put_u32(length);
