@@ -122,7 +122,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
 }
 
 /// The first signal sets the flag, so that the run cleans up; a second ends the process at once.
-fn stop_on_signals() -> io::Result<Arc<AtomicBool>> {
+pub(super) fn stop_on_signals() -> io::Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
@@ -190,7 +190,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     bytes.map(|bytes| bytes.round() as u64).ok_or("expected a size, such as 100, 16KiB or 1.2GB")
 }
 
-fn positive_size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn positive_size(text: &str) -> Result<u64, &'static str> {
     Some(size(text)?).filter(|&bytes| bytes > 0).ok_or("expected a size above zero")
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod quorum;
+mod rebalance;
 mod serve;
 mod target;
 
@@ -25,6 +26,7 @@ enum Command {
     Serve(serve::Args),
     Cluster(cluster::Args),
     Quorum(quorum::Args),
+    Rebalance(rebalance::Args),
     Bench(bench::Args),
 }
 
@@ -34,6 +36,7 @@ pub fn main() -> ExitCode {
             Command::Serve(args) => serve::run(args),
             Command::Cluster(args) => cluster::run(args),
             Command::Quorum(args) => quorum::run(args),
+            Command::Rebalance(args) => rebalance::run(args),
             Command::Bench(args) => bench::run(args),
         };
     outcome.map_or_else(

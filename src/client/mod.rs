@@ -22,6 +22,7 @@ mod connection;
 mod error;
 mod frame;
 mod quorum;
+mod reassign;
 mod routing;
 mod socket;
 mod transport;
@@ -33,6 +34,7 @@ pub use admin::NewTopic;
 pub use connection::{Connection, Receiver, Sender};
 pub use error::{Error, Refusal};
 pub use frame::{Frame, MAX_RESPONSE_BYTES, Pending};
+pub use reassign::{Layout, Node, PartitionName, Reassigner, Seats};
 pub use routing::{Leader, Partition, Topic};
 pub use transport::{Transport, block_on};
 

@@ -78,9 +78,13 @@ impl Broker {
         self.process.kill().unwrap();
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
     /// Sends SIGTERM, expects a clean exit, and returns what it logged since it was ready.
     pub fn stop(mut self) -> String {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         let mut log = String::new();
         self.log.read_to_string(&mut log).unwrap();
         let was_ready = self.greeting.contains("ready for clients");

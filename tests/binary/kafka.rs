@@ -41,6 +41,7 @@ pub fn admin(address: &str) -> Admin {
     config(address, &[]).create().unwrap()
 }
 
+/// With the default number of replicas, which is three in a cluster.
 pub fn create_topic(address: &str, name: &str, partitions: i32, settings: &[(&str, &str)]) {
     try_create_topic(&admin(address), name, partitions, settings, PATIENCE).unwrap();
 }
@@ -54,7 +55,7 @@ pub fn try_create_topic(
 ) -> Result<(), String> {
     let topic = NewTopic {
         config: settings.to_vec(),
-        ..NewTopic::new(name, partitions, TopicReplication::Fixed(1))
+        ..NewTopic::new(name, partitions, TopicReplication::Fixed(-1))
     };
     let mut creating = Box::pin(
         admin.create_topics([&topic], &AdminOptions::new().request_timeout(Some(timeout))),
@@ -118,4 +119,30 @@ pub fn read_all(address: &str, topic: &str, partitions: i32) -> Vec<Vec<OwnedMes
         partition.push(message);
     }
     messages
+}
+
+pub struct Placement {
+    pub leader: i32,
+    pub replicas: Vec<i32>,
+    pub in_sync: Vec<i32>,
+}
+
+/// Waits until the node at `address` shows `topic` with partitions that all pass `check`.
+pub fn wait_for_partitions(
+    what: &str,
+    address: &str,
+    topic: &str,
+    check: impl Fn(&Placement) -> bool,
+) -> Vec<Placement> {
+    wait_for(what, || {
+        // A client that has had one answer may put its next question to any node.
+        let client: BaseConsumer = config(address, &[]).create().unwrap();
+        let metadata = client.fetch_metadata(Some(topic), Duration::from_secs(2)).ok()?;
+        let partitions = metadata.topics()[0].partitions().iter().map(|it| Placement {
+            leader: it.leader(),
+            replicas: it.replicas().to_vec(),
+            in_sync: it.isr().to_vec(),
+        });
+        Some(Vec::from_iter(partitions)).filter(|all| !all.is_empty() && all.iter().all(&check))
+    })
 }

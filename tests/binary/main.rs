@@ -7,3 +7,7 @@ mod command_line;
 mod crashes;
 mod kafka;
 mod key_value;
+mod load;
+mod rebalance;
+mod replication;
+mod site;
