@@ -1,4 +1,4 @@
-"""Starts, pauses and stops the two brokers. Each is a context manager that cleans up after it."""
+"""Starts and stops the two brokers. Each is a context manager that cleans up after it."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ import socket
 import struct
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,8 +22,7 @@ KAFKA_LIBS = host.ROOT / "target/peers/kafka/libs"
 
 START_SECONDS = 120
 STOP_SECONDS = 10
-SETTLE_SECONDS = 30
-QUIET_CORES = 0.1
+DELETING_THREADS = 32
 SCRATCH_TOPIC_PREFIX = "ringwater-bench-"
 
 # Length, API key, version, correlation id, and a null client id.
@@ -38,17 +38,43 @@ class Contestants:
     java: Path | None
 
 
+@dataclass(frozen=True)
+class Seat:
+    """A node's place among the others, if there are any."""
+
+    number: int
+    home: Path
+    peer_addresses: dict[int, str]
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.peer_addresses) == 1
+
+    @property
+    def voters(self) -> str:
+        return ",".join(f"{number}@{at}" for number, at in self.peer_addresses.items())
+
+
+def seats(count: int, directory: Path, ports: int = 1) -> list[Seat]:
+    """Those of a new cluster, whose peer addresses have that many ports each."""
+    numbers = range(1, count + 1)
+    addresses = {it: ":".join(map(str, [host.LOOPBACK, *host.free_ports(ports)])) for it in numbers}
+    return [Seat(number, directory / str(number), addresses) for number in numbers]
+
+
 class Broker(ABC):
     """One broker on loopback, with a directory of its own for its data and its log."""
 
     process: subprocess.Popen[bytes] | None = None
+    bears_pausing = True
 
-    def __init__(self, product: str, name: str, home: Path, cores: str) -> None:
-        self.product, self.name, self.home, self.cores = product, name, home, cores
-        self.data = home / "data"
-        self.port, self.controller_port = host.free_ports(2)
+    def __init__(self, product: str, seat: Seat, cores: str) -> None:
+        self.product, self.seat, self.home, self.cores = product, seat, seat.home, cores
+        self.name = product if seat.is_alone else f"{product} node {seat.number}"
+        self.data = self.home / "data"
+        (self.port,) = host.free_ports(1)
         self.address = f"{host.LOOPBACK}:{self.port}"
-        home.mkdir()
+        self.home.mkdir()
 
     @abstractmethod
     def command(self) -> list[str | Path]: ...
@@ -58,6 +84,9 @@ class Broker(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        # Each deletion may wait for the disk, and thousands of partitions would take minutes.
+        with ThreadPoolExecutor(DELETING_THREADS) as pool:
+            pool.map(shutil.rmtree, self.data.glob("*/"))
         shutil.rmtree(self.home)
 
     @property
@@ -81,28 +110,27 @@ class Broker(ABC):
             raise self.failure(f"was not ready in {START_SECONDS} s")
 
     def stop(self) -> None:
-        if self.process is not None:
+        """One of several is killed: its data is about to be deleted, and its quorum may be gone."""
+        if self.process is not None and self.seat.is_alone:
             self.process.send_signal(signal.SIGCONT)
             self.process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(STOP_SECONDS)
-            self.kill()
+        self.kill()
 
     def kill(self) -> None:
         if self.process is not None:
             self.process.kill()
             self.process.wait()
 
-    def pause(self) -> None:
-        """Lets it finish its chores, and then keeps it off the core that the others need."""
-        host.wait_until(self._is_quiet, SETTLE_SECONDS)
-        os.kill(self.pid, signal.SIGSTOP)
+    def tidy(self) -> None:
+        """Deletes the files that it no longer needs, and would not delete by itself."""
+        return
 
-    @contextlib.contextmanager
-    def awake(self) -> Iterator[None]:
-        os.kill(self.pid, signal.SIGCONT)
-        yield
-        self.pause()
+    def holds_scratch_topic(self) -> bool:
+        """Whether the last run's topic is still on the disk."""
+        names = (name for _, directories, _ in os.walk(self.data) for name in directories)
+        return any(name.startswith(SCRATCH_TOPIC_PREFIX) for name in names)
 
     def failure(self, what: str) -> host.ComparisonError:
         tail = (self.home / "log").read_text(errors="replace").splitlines()[-20:]
@@ -121,20 +149,17 @@ class Broker(ABC):
         except OSError:
             return False
 
-    def _is_quiet(self) -> bool:
-        """Whether the last run's topic is gone from the disk, and the broker is idle."""
-        is_idle = host.cores_used(self.pid, 0.05) < QUIET_CORES
-        names = (name for _, directories, _ in os.walk(self.data) for name in directories)
-        return is_idle and not any(name.startswith(SCRATCH_TOPIC_PREFIX) for name in names)
-
 
 class Ringwater(Broker):
-    def __init__(
-        self, binary: Path, home: Path, cores: str, shards: int, settings: Sequence[str]
-    ) -> None:
-        super().__init__(RINGWATER, RINGWATER, home, cores)
+    def __init__(self, binary: Path, settings: Sequence[str], cores: str, seat: Seat) -> None:
+        """It runs a shard on each of `cores`."""
+        super().__init__(RINGWATER, seat, cores)
         self.binary = binary
-        self.flags = [f"--shards={shards}", *(f"--set={setting}" for setting in settings)]
+        self.flags = [f"--shards={len(cores.split(','))}", *(f"--set={it}" for it in settings)]
+        if not seat.is_alone:
+            self.flags += [f"--node-id={seat.number}", f"--peers={seat.voters}"]
+            # A pause would cost an election each time, and an idle node only sends heartbeats.
+            self.bears_pausing = False
 
     def command(self) -> list[str | Path]:
         place: list[str | Path] = ["--data-dir", self.data, "--listen", self.address]
@@ -147,14 +172,12 @@ class Kafka(Broker):
     CLUSTER_ID = "q1Sh-9_ISia_zwGINzRvyQ"
     HEAP = ("-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 
-    def __init__(
-        self, java: Path, home: Path, cores: str, name: str = KAFKA, settings: Sequence[str] = ()
-    ) -> None:
-        super().__init__(KAFKA, name, home, cores)
+    def __init__(self, java: Path, settings: Sequence[str], cores: str, seat: Seat) -> None:
+        super().__init__(KAFKA, seat, cores)
         quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
         self.java: list[str | Path] = [java, quiet, "-cp", KAFKA_LIBS / "*"]
-        self.properties = home / "server.properties"
-        self.properties.write_text("\n".join([*self._one_node(), *settings, ""]))
+        self.properties = self.home / "server.properties"
+        self.properties.write_text("\n".join([*self._place(), *settings, ""]))
         storage_tool = [*self.java, "kafka.tools.StorageTool"]
         host.output_of([*storage_tool, "format", "-t", self.CLUSTER_ID, "-c", self.properties])
 
@@ -165,13 +188,13 @@ class Kafka(Broker):
         """A clean stop takes many seconds, to sync data that is about to be deleted."""
         self.kill()
 
-    def _one_node(self) -> list[str]:
-        controller = f"{host.LOOPBACK}:{self.controller_port}"
+    def _place(self) -> list[str]:
+        controller = self.seat.peer_addresses[self.seat.number]
         return [
             "process.roles=broker,controller",
-            "node.id=1",
+            f"node.id={self.seat.number}",
             f"log.dirs={self.data}",
-            f"controller.quorum.voters=1@{controller}",
+            f"controller.quorum.voters={self.seat.voters}",
             "controller.listener.names=CONTROLLER",
             f"listeners=PLAINTEXT://{self.address},CONTROLLER://{controller}",
             f"advertised.listeners=PLAINTEXT://{self.address}",

@@ -13,7 +13,8 @@ class Mode:
 
     title: str
     topic_config: dict[str, str]
-    targets: dict[str, float]
+    targets: dict[int, dict[str, float]]
+    """By the number of nodes, and then by workload."""
 
 
 MODES = {
@@ -21,17 +22,48 @@ MODES = {
         "neither syncs",
         {RINGWATER: "ack.durability=page-cache"},
         {
-            "tiny": 2.2,
-            "pipelined": 3,
-            "batched": 2.5,
-            "bulk": 1.1,
-            "wide": 2,
-            "drain": 1,
-            "latency": 1.5,
+            1: {
+                "tiny": 2.2,
+                "pipelined": 3,
+                "batched": 2.5,
+                "bulk": 1.1,
+                "wide": 2,
+                "drain": 1,
+                "latency": 1.5,
+            },
+            3: {"tiny": 5, "batched": 4, "bulk": 1.5, "wide": 5, "latency": 2.5},
         },
     ),
-    "both": Mode("both sync", {KAFKA: "flush.messages=1"}, {"tiny": 10, "batched": 5, "wide": 20}),
-    "defaults": Mode("only Ringwater syncs", {}, {"tiny": 1.3, "batched": 1}),
+    "both": Mode(
+        "both sync",
+        {KAFKA: "flush.messages=1"},
+        {1: {"tiny": 10, "batched": 5, "wide": 20}, 3: {"tiny": 10, "batched": 5}},
+    ),
+    "defaults": Mode(
+        "only Ringwater syncs", {}, {1: {"tiny": 1.3, "batched": 1}, 3: {"tiny": 2, "batched": 2}}
+    ),
+}
+
+# What a run may store, on all replicas together, so that it times the broker and not the disk.
+RUN_BYTES = 1_200_000_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a workload differs on three nodes."""
+
+    partitions: int
+    connections: int
+    seconds: float = 2
+    flags: Sequence[str] = ()
+
+
+REPLICATED = {
+    "tiny": Shape(12, 48),
+    "batched": Shape(12, 6),
+    "bulk": Shape(12, 3),
+    "wide": Shape(300, 3),
+    "latency": Shape(3, 3, seconds=3, flags=["--rate=500"]),
 }
 
 RECORDS, MEGABYTES, MICROSECONDS = "records/s", "MB/s", "µs"
@@ -50,6 +82,7 @@ UNITS = {
 class Cell:
     workload: str
     mode: Mode
+    nodes: int
 
     def __str__(self) -> str:
         return f"{self.workload}, {self.mode.title}"
@@ -60,12 +93,28 @@ class Cell:
 
     @property
     def target(self) -> float | None:
-        return self.mode.targets.get(self.workload)
+        return self.mode.targets[self.nodes].get(self.workload)
 
-    def arguments(self, product: str) -> list[str]:
-        """What to tell `ringwater bench`."""
+    @property
+    def shape(self) -> Shape | None:
+        """`None` on one node, where the workload is as `ringwater bench` has it."""
+        return REPLICATED[self.workload] if self.nodes > 1 else None
+
+    def topic_configs(self, product: str) -> list[str]:
         config = self.mode.topic_config.get(product)
-        return [self.workload, *(["--topic-config", config] if config else [])]
+        return [config] if config else []
+
+    def arguments(self, seconds: float | None) -> list[str]:
+        """What to tell `ringwater bench`, for a run of that length or of the usual one."""
+        flags = []
+        if shape := self.shape:
+            flags += [f"--connections={shape.connections}", *shape.flags]
+            seconds = seconds or shape.seconds
+        if seconds:
+            flags.append(f"--duration={seconds:f}s")
+            if self.workload != "drain":
+                flags.append(f"--bytes={RUN_BYTES // self.nodes}")
+        return [self.workload, *flags]
 
     def figure(self, run: Run) -> float:
         if run.median_latency_us is not None:
@@ -77,7 +126,9 @@ class Cell:
         return 1 / figure if self.unit == MICROSECONDS else figure
 
 
-def choose(workloads: Sequence[str], modes: Sequence[str]) -> list[Cell]:
+def choose(workloads: Sequence[str], modes: Sequence[str], nodes: int) -> list[Cell]:
     """The cells that have a target; or, if both lists are given, every pair of the two."""
-    cells = [Cell(name, MODES[mode]) for mode in modes or MODES for name in workloads or UNITS]
+    cells = [
+        Cell(name, MODES[mode], nodes) for mode in modes or MODES for name in workloads or UNITS
+    ]
     return cells if workloads and modes else [cell for cell in cells if cell.target]

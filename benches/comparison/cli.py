@@ -3,31 +3,57 @@
 It needs cores 0 and 1 to itself and 5 GB of disk under target/, which it gives back. By default it
 runs every workload that has a target, in about a quarter of an hour.
 
+With `--nodes 3` each broker has three nodes and three replicas, and it takes about 20 minutes.
+
+`failover` times how long acks=all writes stop when one of three nodes is killed or frozen, and
+measures what an idle cluster costs. It takes about 8 minutes, of which Kafka has half.
+
 `quorum` takes about half an hour. It compares the commits of three voters with ZooKeeper's, times
 the failover of three nodes, and counts their elections while both cores are saturated.
+
+If $RINGWATER names a binary, it is both the broker and the generator, in place of a build.
 
 examples:
   benches/compare
   benches/compare footprint
   benches/compare --only ringwater -w tiny,wide -m neither --discard 1
+  benches/compare --nodes 3 --only ringwater -w tiny -m neither
+  benches/compare failover --only ringwater --trials 10
   benches/compare quorum --parts failover --rounds 100
 """
 
 import argparse
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from . import cells, commits, failover, footprint, host, quorum_report, report, saturation, speed
+from . import (
+    cells,
+    commits,
+    failover,
+    footprint,
+    host,
+    quorum_report,
+    report,
+    resumption,
+    resumption_report,
+    saturation,
+    speed,
+)
 from .brokers import KAFKA_LIBS, Contestants
 from .ensembles import ZOOKEEPER_LIBS
 from .generator import Generator
 
 QUORUM_PARTS = ("commits", "failover", "saturation")
-WARM_UP_SECONDS = {"speed": 40, "quorum": 200}
+# By how many JVMs share the core.
+WARM_UP_SECONDS = {1: 40, 3: 200}
+
+# Tables, and data for JSON.
+Steps = Iterator[tuple[str, object]]
 
 
 def main() -> None:
@@ -35,8 +61,12 @@ def main() -> None:
     options = parser.parse_args()
     if options.subject == "quorum" and options.only == "kafka":
         parser.error("Kafka has no part in `quorum`")
+    if options.nodes > 1 and options.subject == "footprint":
+        parser.error("`footprint` is of one node")
+    if options.nodes > 1 and not set(options.workloads) <= set(cells.REPLICATED):
+        parser.error(f"the workloads for three nodes are {','.join(cells.REPLICATED)}")
     if options.warm_up is None:
-        options.warm_up = WARM_UP_SECONDS.get(options.subject)
+        options.warm_up = WARM_UP_SECONDS[3 if options.subject == "quorum" else options.nodes]
     # These unwind as Ctrl-C does, so that brokers stop and their data is deleted.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
@@ -56,18 +86,39 @@ def _compare(options: argparse.Namespace) -> None:
         ringwater_settings=options.set,
         java=None if options.only == "ringwater" else _install("kafka"),
     )
-    if options.subject == "footprint":
-        footprints = footprint.compare(contestants, Generator(built))
-        tables, data = report.footprint_table(footprints), report.footprint_data(footprints)
-    else:
-        chosen = cells.choose(options.workloads, options.modes)
-        method = speed.Method(options.runs, options.discard, options.warm_up, options.kafka_threads)
-        results = speed.compare(contestants, Generator(built), chosen, method)
-        tables, data = report.speed_tables(results), report.speed_data(results)
+    subjects = {"speed": _speed, "footprint": _footprint, "failover": _failover}
+    setting, tables = _describe(contestants), None
+    # Each step gives all the results so far, so that a failure or Ctrl-C does not lose them.
+    try:
+        for so_far, data in subjects[options.subject](options, contestants, Generator(built)):
+            tables = so_far
+            _save(options.json, setting, data)
+    finally:
+        if tables:
+            print(f"{setting}\n\n{tables}")
 
-    setting = _describe(contestants)
-    print(f"{setting}\n\n{tables}")
-    _save(options.json, setting, data)
+
+def _speed(options: argparse.Namespace, contestants: Contestants, generator: Generator) -> Steps:
+    chosen = cells.choose(options.workloads, options.modes, options.nodes)
+    method = speed.Method(
+        options.nodes, options.runs, options.discard, options.warm_up, options.kafka_threads
+    )
+    results = []
+    for result in speed.compare(contestants, generator, chosen, method):
+        results.append(result)
+        host.say(f"= {report.speed_line(result)}")
+        yield report.speed_tables(results), report.speed_data(results)
+
+
+def _footprint(_: argparse.Namespace, contestants: Contestants, generator: Generator) -> Steps:
+    footprints = footprint.compare(contestants, generator)
+    yield report.footprint_table(footprints), report.footprint_data(footprints)
+
+
+def _failover(options: argparse.Namespace, contestants: Contestants, _: Generator) -> Steps:
+    method = resumption.Method(options.trials, options.kafka_trials, options.few, options.many)
+    for results in resumption.measure(contestants, method):
+        yield resumption_report.tables(results), asdict(results)
 
 
 def _compare_quorum(options: argparse.Namespace) -> None:
@@ -107,6 +158,8 @@ def _save(file: Path | None, setting: str, results: object) -> None:
 
 
 def _build(example: str | None = None) -> Path:
+    if not example and (binary := os.environ.get("RINGWATER")):
+        return Path(binary).absolute()
     host.output_of(["cargo", "build", "--release", *(["--example", example] if example else [])])
     metadata = json.loads(host.output_of(["cargo", "metadata", "--no-deps", "--format-version=1"]))
     release = Path(metadata["target_directory"]) / "release"
@@ -133,18 +186,20 @@ def _parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
     add = parser.add_argument
-    add("subject", nargs="?", choices=["speed", "footprint", "quorum"], default="speed")
+    add("subject", nargs="?", choices=["speed", "footprint", "failover", "quorum"], default="speed")
     add("--only", choices=["ringwater", "kafka"], help="leave the other broker out")
     add("--ringwater", type=Path, metavar="BINARY", help="the broker to run in place of this build")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for Ringwater")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every run")
     _add_speed_options(parser)
+    _add_failover_options(parser)
     _add_quorum_options(parser)
     return parser
 
 
 def _add_speed_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("speed").add_argument
+    add("--nodes", type=int, choices=[1, 3], default=1, help="and as many replicas (default: 1)")
     add("-w", "--workloads", type=_some_of(cells.UNITS), default=[], help=",".join(cells.UNITS))
     add(
         "-m",
@@ -164,7 +219,7 @@ def _add_speed_options(parser: argparse.ArgumentParser) -> None:
         "--warm-up",
         type=_at_least(0),
         metavar="SECONDS",
-        help="load on each Kafka before any run (default: 40), or on each ZooKeeper (200)",
+        help="load on each Kafka or ZooKeeper before any run (default: 40; three nodes: 200)",
     )
     add(
         "--kafka-threads",
@@ -172,6 +227,20 @@ def _add_speed_options(parser: argparse.ArgumentParser) -> None:
         default=list(speed.KAFKA_THREADS),
         help="stock, or single for one network and one I/O thread (default: the better)",
     )
+
+
+def _add_failover_options(parser: argparse.ArgumentParser) -> None:
+    def add(flag: str, least: int, default: int, meaning: str) -> None:
+        described = f"{meaning} (default: {default})"
+        group.add_argument(
+            flag, type=_at_least(least), default=default, metavar="N", help=described
+        )
+
+    group = parser.add_argument_group("failover")
+    add("--trials", 1, 5, "of each fault and victim, for Ringwater")
+    add("--kafka-trials", 1, 2, "the same for Kafka")
+    add("--few", 0, 30, "partitions for kills and freezes; 0 leaves those out")
+    add("--many", 0, 10_000, "partitions for Ringwater's kills and idling; 0 leaves those out")
 
 
 def _add_quorum_options(parser: argparse.ArgumentParser) -> None:

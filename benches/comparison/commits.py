@@ -143,7 +143,7 @@ class Generator:
     def run(self, ensemble: Ensemble[Voter], shape: Shape, seconds: float) -> Run:
         protocol = "zookeeper" if ensemble.product == ZOOKEEPER else "key_value"
         with ensemble.awake():
-            leader, pids = ensemble.leader(), (voter.pid for voter in ensemble.voters)
+            leader, pids = ensembles.leader_of(ensemble), (voter.pid for voter in ensemble.voters)
             load = map(
                 str, [protocol, leader.port, shape.connections, shape.in_flight, seconds, *pids]
             )

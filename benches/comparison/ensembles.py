@@ -1,4 +1,4 @@
-"""Three voters on loopback: of ZooKeeper, of the key_value example, or of `ringwater serve`."""
+"""Nodes that run as one: Kafka, `ringwater serve`, ZooKeeper, or the key_value example."""
 
 import contextlib
 import json
@@ -12,36 +12,71 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from . import host
-from .brokers import QUIET_CORES, RINGWATER, SETTLE_SECONDS, START_SECONDS, Broker
+from .brokers import RINGWATER, START_SECONDS, Broker, Ringwater, Seat, seats
 
 ZOOKEEPER = "ZooKeeper"
 ZOOKEEPER_LIBS = host.ROOT / "target/peers/zookeeper/libs"
-VOTERS = (1, 2, 3)
+VOTERS = 3
+SETTLE_SECONDS = 30
+QUIET_CORES = 0.1
+
+B_co = TypeVar("B_co", bound=Broker, covariant=True)
 
 
-@dataclass(frozen=True)
-class Seat:
-    """A voter's place among the others."""
+class Ensemble(Generic[B_co]):
+    def __init__(self, name: str, voters: Sequence[B_co]) -> None:
+        self.name, self.voters, self.product = name, voters, voters[0].product
 
-    number: int
-    home: Path
-    peer_addresses: dict[int, str]
+    def cpu_seconds(self) -> float:
+        return sum(host.cpu_seconds(voter.pid) for voter in self.voters)
+
+    def settle(self) -> None:
+        """Lets it finish its chores."""
+        for voter in self.voters:
+            voter.tidy()
+        host.wait_until(self._is_quiet, SETTLE_SECONDS)
+
+    def pause(self) -> None:
+        """Once it has settled, keeps it off the core that the others need."""
+        self.settle()
+        self._signal(signal.SIGSTOP)
+
+    @contextlib.contextmanager
+    def awake(self) -> Iterator[None]:
+        self._signal(signal.SIGCONT)
+        yield
+        self.pause()
+
+    def _is_quiet(self) -> bool:
+        is_idle = sum(host.cores_used(voter.pid, 0.05) for voter in self.voters) < QUIET_CORES
+        return is_idle and not any(voter.holds_scratch_topic() for voter in self.voters)
+
+    def _signal(self, number: signal.Signals) -> None:
+        for voter in self.voters:
+            if voter.bears_pausing:
+                os.kill(voter.pid, number)
+
+
+@contextlib.contextmanager
+def started(
+    name: str, new_voter: Callable[[Seat], B_co], size: int = VOTERS, ports: int = 1
+) -> Iterator[Ensemble[B_co]]:
+    """A new ensemble, whose peer addresses have that many ports each."""
+    with host.scratch() as scratch, contextlib.ExitStack() as running:
+        voters = [new_voter(seat) for seat in seats(size, scratch, ports)]
+        for voter in voters:
+            running.push(voter)
+            voter.launch()
+        for voter in voters:
+            voter.await_ready()
+        yield Ensemble(name, voters)
 
 
 class Voter(Broker):
-    def __init__(self, product: str, seat: Seat, cores: str) -> None:
-        super().__init__(product, f"{product} node {seat.number}", seat.home, cores)
-        self.seat = seat
+    """A server that answers lines of text."""
 
     @abstractmethod
     def leads(self) -> bool: ...
-
-    def stop(self) -> None:
-        """Its data is about to be deleted, and its quorum may be gone already."""
-        self.kill()
-
-    def tidy(self) -> None:
-        """Deletes the files that it no longer needs, and would not delete by itself."""
 
     def ask(self, line: str) -> str:
         """The answer to a line of text, or nothing."""
@@ -53,54 +88,12 @@ class Voter(Broker):
             return ""
 
 
-V = TypeVar("V", bound=Voter)
-
-
-class Ensemble(Generic[V]):
-    def __init__(self, name: str, voters: Sequence[V]) -> None:
-        self.name, self.voters, self.product = name, voters, voters[0].product
-
-    def leader(self) -> V:
-        host.wait_until(lambda: any(it.leads() for it in self.voters), START_SECONDS, pause=0.05)
-        for voter in self.voters:
-            if voter.leads():
-                return voter
-        raise self.voters[0].failure("has no leader")
-
-    def pause(self) -> None:
-        """Lets it finish its chores, and then keeps it off the core that the others need."""
-        for voter in self.voters:
-            voter.tidy()
-        host.wait_until(self._is_quiet, SETTLE_SECONDS)
-        self._signal(signal.SIGSTOP)
-
-    @contextlib.contextmanager
-    def awake(self) -> Iterator[None]:
-        self._signal(signal.SIGCONT)
-        yield
-        self.pause()
-
-    def _is_quiet(self) -> bool:
-        return sum(host.cores_used(voter.pid, 0.05) for voter in self.voters) < QUIET_CORES
-
-    def _signal(self, number: signal.Signals) -> None:
-        for voter in self.voters:
-            os.kill(voter.pid, number)
-
-
-@contextlib.contextmanager
-def started(name: str, new_voter: Callable[[Seat], V], ports: int = 1) -> Iterator[Ensemble[V]]:
-    """A new ensemble, whose peer addresses have that many ports each."""
-    addresses = {it: ":".join(map(str, [host.LOOPBACK, *host.free_ports(ports)])) for it in VOTERS}
-    with host.scratch() as scratch, contextlib.ExitStack() as running:
-        seats = (Seat(number, scratch / str(number), addresses) for number in VOTERS)
-        voters = [new_voter(seat) for seat in seats]
-        for voter in voters:
-            running.push(voter)
-            voter.launch()
-        for voter in voters:
-            voter.await_ready()
-        yield Ensemble(name, voters)
+def leader_of(ensemble: Ensemble[Voter]) -> Voter:
+    host.wait_until(lambda: any(it.leads() for it in ensemble.voters), START_SECONDS, pause=0.05)
+    for voter in ensemble.voters:
+        if voter.leads():
+            return voter
+    raise ensemble.voters[0].failure("has no leader")
 
 
 class KeyValue(Voter):
@@ -174,22 +167,11 @@ class Status:
     """Voters that are in the quorum, and are not fenced as brokers."""
 
 
-class Node(Voter):
-    """`ringwater serve`, on both cores."""
+class Node(Ringwater):
+    """`ringwater serve` as a member of the quorum, on both cores."""
 
     def __init__(self, binary: Path, settings: Sequence[str], seat: Seat) -> None:
-        super().__init__(RINGWATER, seat, host.BOTH_CORES)
-        self.binary, self.flags = binary, [f"--set={setting}" for setting in settings]
-
-    def command(self) -> list[str | Path]:
-        peers = ",".join(f"{number}@{at}" for number, at in self.seat.peer_addresses.items())
-        place = [f"--data-dir={self.data}", f"--listen={self.address}"]
-        part = [f"--node-id={self.seat.number}", f"--peers={peers}"]
-        return [self.binary, "serve", *part, *place, *self.flags]
-
-    def leads(self) -> bool:
-        status = self.status()
-        return status is not None and status.leader == self.seat.number
+        super().__init__(binary, settings, host.BOTH_CORES, seat)
 
     def status(self) -> Status | None:
         """`None` while it has no leader."""
@@ -215,7 +197,7 @@ def healthy(cluster: Ensemble[Node]) -> Status:
     def agree() -> bool:
         nonlocal seen
         seen = {node.status() for node in cluster.voters}
-        return len(seen) == 1 and all(it and it.live == len(VOTERS) for it in seen)
+        return len(seen) == 1 and all(it and it.live == VOTERS for it in seen)
 
     if host.wait_until(agree, SETTLE_SECONDS, pause=0.05) and (status := seen.pop()):
         return status

@@ -6,9 +6,7 @@ sent after it, on a connection that was already open. A refusal is retried at on
 
 import functools
 import itertools
-import os
 import random
-import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,20 +16,10 @@ from . import ensembles, host
 from .admin import Admin
 from .brokers import RINGWATER
 from .ensembles import Ensemble, Node
+from .faults import FREEZE, KILL, Fault, rest
 
-# The rest before a round. Its range spans several heartbeats, so the signal comes at any phase.
-REST_SECONDS = (0.3, 0.9)
 GIVE_UP_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Fault:
-    title: str
-    signal: signal.Signals
-    ceiling_ms: float
-
-
-FAULTS = (Fault("`kill -9`", signal.SIGKILL, 200), Fault("SIGSTOP", signal.SIGSTOP, 2000))
+CEILINGS_MS = {KILL: 200, FREEZE: 2000}
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Result:
 
 
 def measure(binary: Path, settings: Sequence[str], rounds: int) -> list[Result]:
-    results = [Result(fault, []) for fault in FAULTS]
+    results = [Result(fault, []) for fault in CEILINGS_MS]
     with ensembles.started(RINGWATER, functools.partial(Node, binary, settings)) as cluster:
         for count, result in itertools.product(range(1, rounds + 1), results):
             result.rounds.append(last := _round(cluster, result.fault))
@@ -61,9 +49,9 @@ def _round(cluster: Ensemble[Node], fault: Fault) -> Round:
     leader = cluster.voters[before.leader - 1]
     survivor = random.choice([node for node in cluster.voters if node is not leader])
     with Admin(survivor) as admin:
-        time.sleep(random.uniform(*REST_SECONDS))
+        rest()
         started = time.monotonic()
-        _strike(leader, fault)
+        fault.strike(leader)
         # Each has a new name, since one that failed may have taken effect.
         requests = 1
         while code := admin.create_topic(topic := f"failover-{before.epoch}-{requests}"):
@@ -76,20 +64,5 @@ def _round(cluster: Ensemble[Node], fault: Fault) -> Round:
         if after is None or after.leader == before.leader or after.epoch <= before.epoch:
             raise survivor.failure(f"confirmed a change without a new leader: {before}, {after}")
         admin.delete_topic(topic)
-    _revive(leader, fault)
+    fault.revive(leader)
     return Round(milliseconds, requests, after.epoch - before.epoch)
-
-
-def _strike(node: Node, fault: Fault) -> None:
-    os.kill(node.pid, fault.signal)
-    if fault.signal == signal.SIGSTOP:
-        # Unlike SIGKILL, it lets the other threads run until one of them has taken the signal.
-        os.waitid(os.P_PID, node.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-
-
-def _revive(node: Node, fault: Fault) -> None:
-    if fault.signal == signal.SIGSTOP:
-        os.kill(node.pid, signal.SIGCONT)
-    else:
-        node.kill()
-        node.start()

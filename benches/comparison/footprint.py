@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import host
-from .brokers import KAFKA, RINGWATER, Broker, Contestants, Kafka, Ringwater
+from .brokers import KAFKA, RINGWATER, Broker, Contestants, Kafka, Ringwater, seats
 from .generator import Generator
 
-SHARDS = 2
 SETTLE_SECONDS = 10
 IDLE_SECONDS = 10
 PATIENCE = ("--timeout", "5m")
@@ -39,7 +38,7 @@ def compare(contestants: Contestants, generator: Generator) -> dict[str, dict[Me
     """Each product's figures. Every experiment gets a new broker with no data."""
     results: dict[str, dict[Measure, float]] = {}
     with host.scratch() as scratch:
-        for product, new_broker in _makers(contestants, scratch / "broker"):
+        for product, new_broker in _makers(contestants, scratch):
             for experiment in (_start_and_idle, _recover, _spread):
                 with new_broker() as broker:
                     for measure, figure in experiment(broker, generator):
@@ -48,12 +47,12 @@ def compare(contestants: Contestants, generator: Generator) -> dict[str, dict[Me
     return results
 
 
-def _makers(contestants: Contestants, home: Path) -> Iterator[tuple[str, Callable[[], Broker]]]:
+def _makers(contestants: Contestants, scratch: Path) -> Iterator[tuple[str, Callable[[], Broker]]]:
     settings = contestants.ringwater_settings
     if binary := contestants.ringwater:
-        yield RINGWATER, lambda: Ringwater(binary, home, host.BOTH_CORES, SHARDS, settings)
+        yield RINGWATER, lambda: Ringwater(binary, settings, host.BOTH_CORES, seats(1, scratch)[0])
     if java := contestants.java:
-        yield KAFKA, lambda: Kafka(java, home, host.BOTH_CORES)
+        yield KAFKA, lambda: Kafka(java, (), host.BOTH_CORES, seats(1, scratch)[0])
 
 
 def _start_and_idle(broker: Broker, _: Generator) -> Figures:
@@ -67,12 +66,12 @@ def _start_and_idle(broker: Broker, _: Generator) -> Figures:
 
 def _recover(broker: Broker, generator: Generator) -> Figures:
     broker.start()
-    generator.run(broker, "bulk", "--topic=stored", "--partitions=16", "--bytes=2GB", *PATIENCE)
+    generator.run([broker], "bulk", "--topic=stored", "--partitions=16", "--bytes=2GB", *PATIENCE)
     killed = time.monotonic()
     broker.kill()
     broker.start()
     one_write_to_each = ("--connections=1", "--partitions-per-request=16", "--records=16")
-    generator.run(broker, "tiny", "--topic=stored", *one_write_to_each, *PATIENCE)
+    generator.run([broker], "tiny", "--topic=stored", *one_write_to_each, *PATIENCE)
     yield RECOVERY, time.monotonic() - killed
 
 
@@ -81,7 +80,7 @@ def _spread(broker: Broker, generator: Generator) -> Figures:
     started = time.monotonic()
     one_write_to_each = ("--connections=1", "--records-per-batch=1", "--records=4000")
     generator.run(
-        broker, "wide", "--topic=wide", "--partitions=4000", *one_write_to_each, *PATIENCE
+        [broker], "wide", "--topic=wide", "--partitions=4000", *one_write_to_each, *PATIENCE
     )
     yield WIDE_TIME, time.monotonic() - started
     yield WIDE_MEMORY, host.resident_megabytes(broker.pid)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,14 +28,16 @@ class Run:
 class Generator:
     binary: Path
 
-    def run(self, broker: Broker, *arguments: str) -> Run:
-        target = ["--bootstrap", broker.address, "--broker-pid", str(broker.pid)]
+    def run(self, brokers: Sequence[Broker], *arguments: str) -> Run:
+        """The CPU of all the `brokers` is added up."""
+        addresses = ",".join(broker.address for broker in brokers)
+        target = [f"--bootstrap={addresses}", *(f"--broker-pid={it.pid}" for it in brokers)]
         command = host.pinned(
             host.GENERATOR_CORE, [self.binary, "bench", *arguments, *target, "--json"]
         )
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
-            raise broker.failure(f"failed under `bench {arguments[0]}`: {done.stderr.strip()}")
+            raise brokers[0].failure(f"failed under `bench {arguments[0]}`: {done.stderr.strip()}")
         return _parse(done.stdout)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 import socket
 import subprocess
 import sys
@@ -92,6 +93,17 @@ def cores_used(pid: int, seconds: float) -> float:
     before = cpu_seconds(pid)
     time.sleep(seconds)
     return (cpu_seconds(pid) - before) / seconds
+
+
+def tcp_sent(pids: Sequence[int]) -> tuple[int, int]:
+    """Bytes of payload, and packets, that these processes' open connections have sent so far."""
+    lines = output_of(["ss", "--tcp", "--info", "--processes", "--numeric", "--oneline"])
+    theirs = " ".join(it for it in lines.splitlines() if any(f"pid={pid}," in it for pid in pids))
+
+    def total(counter: str) -> int:
+        return sum(map(int, re.findall(rf"\b{counter}:(\d+)", theirs)))
+
+    return total("bytes_sent"), total("segs_out")
 
 
 def idle_seconds() -> list[float]:

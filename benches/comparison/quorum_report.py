@@ -29,7 +29,10 @@ def commits_data(results: Sequence[commits.Result]) -> list[dict[str, object]]:
 
 def failover_table(results: Sequence[failover.Result]) -> str:
     def row(result: failover.Result) -> list[str]:
-        times, ceiling = [it.milliseconds for it in result.rounds], result.fault.ceiling_ms
+        times, ceiling = (
+            [it.milliseconds for it in result.rounds],
+            failover.CEILINGS_MS[result.fault],
+        )
         figures = map(number, [len(times), min(times), statistics.median(times), max(times)])
         return [result.fault.title, *figures, target(ceiling, max(times) > ceiling)]
 

@@ -12,6 +12,10 @@ Footprints = dict[str, dict[Measure, float]]
 ABSENT = "-"
 # Above this share of its core, the generator may be what limits a run.
 SATURATED = 0.95
+THREE_NODES = (
+    "Three nodes share one core, and their CPU is added up. Topics have three replicas and "
+    "min.insync.replicas=2. Three JVMs on one core is hard on Kafka."
+)
 
 
 def speed_tables(results: Sequence[Result]) -> str:
@@ -25,7 +29,14 @@ def speed_tables(results: Sequence[Result]) -> str:
         (_cost_row(result, product) for result in results for product in products),
     )
     legend = "Medians, with the lowest and highest run. A ratio above 1 is in Ringwater's favour."
+    if results[0].cell.nodes > 1:
+        legend += f" {THREE_NODES}"
     return f"{legend}\n\n{ratios}\n\n{costs}"
+
+
+def speed_line(result: Result) -> str:
+    """One row of the table, for while the others are still to come."""
+    return " | ".join(_ratio_row(result, sorted(result.by_product, reverse=True)))
 
 
 def speed_data(results: Sequence[Result]) -> list[dict[str, object]]:
@@ -33,6 +44,7 @@ def speed_data(results: Sequence[Result]) -> list[dict[str, object]]:
         {
             "workload": result.cell.workload,
             "mode": result.cell.mode.title,
+            "nodes": result.cell.nodes,
             "unit": result.cell.unit,
             "ratio": result.ratio,
             "target": result.cell.target,

@@ -116,13 +116,10 @@ def _background(command: Sequence[str | Path]) -> Iterator[subprocess.Popen[str]
 
 @contextlib.contextmanager
 def _metered(cluster: Ensemble[Node], result: Result) -> Iterator[None]:
-    def node_seconds() -> float:
-        return sum(host.cpu_seconds(node.pid) for node in cluster.voters)
-
-    started, used, idle = time.monotonic(), node_seconds(), host.idle_seconds()
+    started, used, idle = time.monotonic(), cluster.cpu_seconds(), host.idle_seconds()
     yield
     result.seconds = time.monotonic() - started
-    result.node_cores = (node_seconds() - used) / result.seconds
+    result.node_cores = (cluster.cpu_seconds() - used) / result.seconds
     idled = (now - then for then, now in zip(idle, host.idle_seconds(), strict=True))
     result.cores_busy = [1 - seconds / result.seconds for seconds in idled]
 
