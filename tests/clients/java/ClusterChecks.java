@@ -6,11 +6,10 @@ import org.apache.kafka.clients.admin.*;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
-import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** What tests/clients/cluster asks of Kafka's Java client. The arguments are BROKERS VERB TOPIC [MORE]. */
+/** What tests/clients/cluster asks of Kafka's Java client. The arguments are BROKERS VERB TOPIC. */
 public final class ClusterChecks {
     public static void main(String[] arguments) throws Exception {
         Map<String, Object> config = Map.of("bootstrap.servers", arguments[0]);
@@ -18,7 +17,6 @@ public final class ClusterChecks {
         switch (arguments[1]) {
             case "produce" -> produceUntilInputEnds(config, topic);
             case "read-nearby" -> readFromAFollower(config, topic);
-            case "move" -> move(config, topic, arguments[3], arguments.length > 4 ? arguments[4] : null);
             default -> throw new IllegalArgumentException(arguments[1]);
         }
     }
@@ -67,25 +65,5 @@ public final class ClusterChecks {
             String source = busiest.orElseThrow().metricName().tags().get("node-id");
             System.out.println("read from " + (source.equals("node-" + follower.id()) ? "the follower" : source));
         }
-    }
-
-    /** Moves partition 0. The first of the new replicas copies at the given rate, if there is one. */
-    static void move(Map<String, Object> config, String topic, String replicas, String rate) throws Exception {
-        var nodes = Arrays.stream(replicas.split(",")).map(Integer::valueOf).toList();
-        try (var admin = Admin.create(config)) {
-            if (rate != null) {
-                var node = new ConfigResource(ConfigResource.Type.BROKER, nodes.get(0).toString());
-                admin.incrementalAlterConfigs(Map.of(
-                    node, set("follower.replication.throttled.rate", rate),
-                    new ConfigResource(ConfigResource.Type.TOPIC, topic),
-                    set("follower.replication.throttled.replicas", "0:" + nodes.get(0)))).all().get();
-            }
-            var target = Optional.of(new NewPartitionReassignment(nodes));
-            admin.alterPartitionReassignments(Map.of(new TopicPartition(topic, 0), target)).all().get();
-        }
-    }
-
-    static Collection<AlterConfigOp> set(String name, String value) {
-        return List.of(new AlterConfigOp(new ConfigEntry(name, value), AlterConfigOp.OpType.SET));
     }
 }
