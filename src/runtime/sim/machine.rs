@@ -33,6 +33,7 @@ pub(super) struct Process {
     pub machine: Machine,
     alive: AtomicBool,
     frozen: AtomicBool,
+    stuck_core: Mutex<Option<String>>,
 }
 
 impl Machine {
@@ -95,6 +96,11 @@ impl Machine {
         self.process().frozen.store(frozen, Ordering::Relaxed);
     }
 
+    /// The core of this name takes no turns, while the others go on.
+    pub fn set_stuck_core(&self, name: Option<&str>) {
+        *lock(&self.process().stuck_core) = name.map(str::to_owned);
+    }
+
     /// Holds back all that this machine sends to `other`, until [`World::heal_network`].
     pub fn block_path_to(&self, other: &Self) {
         self.set_path_to(other, Path::Blocked);
@@ -128,6 +134,7 @@ impl Machine {
     /// Ends a freeze and every fault of the disk, and calls off those that were to come.
     pub fn mend(&self) {
         self.set_frozen(false);
+        self.set_stuck_core(None);
         lock(&self.0.volume).faults = Default::default();
     }
 
@@ -147,6 +154,7 @@ impl Machine {
                 machine: self.clone(),
                 alive: true.into(),
                 frozen: false.into(),
+                stuck_core: Mutex::default(),
             });
             *current = Arc::downgrade(&process);
             process
@@ -159,8 +167,10 @@ impl Process {
         self.alive.load(Ordering::Relaxed)
     }
 
-    pub fn is_running(&self) -> bool {
-        self.is_alive() && !self.frozen.load(Ordering::Relaxed)
+    pub fn runs(&self, core: &str) -> bool {
+        self.is_alive()
+            && !self.frozen.load(Ordering::Relaxed)
+            && lock(&self.stuck_core).as_deref() != Some(core)
     }
 
     pub fn ensure_alive(&self) -> io::Result<()> {

@@ -124,6 +124,7 @@ struct Simulation {
 }
 
 struct SimCore {
+    name: String,
     process: Arc<Process>,
     main: Option<(Task<()>, oneshot::Sender<std::io::Result<()>>)>,
     executor: Executor,
@@ -137,7 +138,7 @@ impl Simulation {
     ) -> Task<T> {
         let executor = Executor::new(process.clone(), Box::new(SimDriver::new(self.world.clone())));
         let _entered = executor.enter();
-        self.cores.push(SimCore { process, main: None, executor });
+        self.cores.push(SimCore { name: String::new(), process, main: None, executor });
         super::spawn(main)
     }
 
@@ -146,7 +147,7 @@ impl Simulation {
         self.world.0.steps.fetch_add(1, Ordering::Relaxed);
         let mut busy = self.start_new_cores() | self.run_due_jobs();
         lock(&self.world.0.chance).shuffle(&mut self.cores);
-        for core in self.cores.iter_mut().filter(|core| core.process.is_running()) {
+        for core in self.cores.iter_mut().filter(|core| core.process.runs(&core.name)) {
             let _entered = core.executor.enter();
             core.executor.submit();
             busy |= core.process.is_alive() && core.executor.turn();
@@ -160,9 +161,10 @@ impl Simulation {
     fn start_new_cores(&mut self) -> bool {
         let new_cores = std::mem::take(&mut lock(&self.world.0.agenda).new_cores);
         let any = !new_cores.is_empty();
-        for (process, NewCore { main, ended, .. }) in new_cores {
+        for (process, NewCore { name, main, ended, .. }) in new_cores {
             let task = self.start(process, async { main().await });
-            self.cores.last_mut().expect("just started").main = Some((task, ended));
+            let core = self.cores.last_mut().expect("just started");
+            (core.name, core.main) = (name, Some((task, ended)));
         }
         any
     }
@@ -186,7 +188,7 @@ impl Simulation {
             .extract_if(.., |core| !core.process.is_alive() || has_returned(core))
             .collect();
         let any = !ended.is_empty();
-        for SimCore { process, main, executor } in ended {
+        for SimCore { process, main, executor, .. } in ended {
             drop(executor);
             if let Some((_, ended)) = main.filter(|_| process.is_alive()) {
                 drop(ended.send(Ok(())));
@@ -197,7 +199,7 @@ impl Simulation {
 
     fn next_moment(&mut self, now: Instant) -> Instant {
         let mut agenda = lock(&self.world.0.agenda);
-        let running = self.cores.iter().filter(|core| core.process.is_running());
+        let running = self.cores.iter().filter(|core| core.process.runs(&core.name));
         let timers = running.filter_map(|core| core.executor.next_timer());
         let next = timers.chain(agenda.moments.peek().map(|moment| moment.0)).min();
         let next = next.expect("every task waits for something that can never happen").max(now);

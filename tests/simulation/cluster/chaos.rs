@@ -40,6 +40,7 @@ enum Fault {
     PowerCutSoon,
     PowerCutOfAll,
     Freeze,
+    StuckShard,
     OneWayPartition,
     Isolation,
     /// Each of the next few leaders is cut off the moment that it is established.
@@ -58,10 +59,10 @@ enum Fault {
 }
 
 #[rustfmt::skip]
-const FAULTS: [Fault; 18] = {
+const FAULTS: [Fault; 19] = {
     use Fault::*;
-    [Kill, Stop, PowerCut, PowerCutSoon, PowerCutOfAll, Freeze, OneWayPartition, Isolation, Ambush, SlowPath,
-     SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, DamagedReplica, VoterChange, Reassignment]
+    [Kill, Stop, PowerCut, PowerCutSoon, PowerCutOfAll, Freeze, StuckShard, OneWayPartition, Isolation, Ambush,
+     SlowPath, SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, DamagedReplica, VoterChange, Reassignment]
 };
 
 #[derive(Debug, Default)]
@@ -206,6 +207,7 @@ impl Chaos {
                 cluster.nodes().for_each(|node| cluster.machine(node).cut_power())
             }
             Fault::Freeze => machine.set_frozen(true),
+            Fault::StuckShard => machine.set_stuck_core(Some("shard-0")),
             Fault::OneWayPartition if rng.bool() => machine.block_path_to(cluster.machine(other)),
             Fault::OneWayPartition => cluster.machine(other).block_path_to(machine),
             Fault::Isolation => cluster.isolate(node),
@@ -294,6 +296,7 @@ impl Chaos {
         }
         for node in self.cluster.nodes().filter(|_| self.rng.bool()) {
             self.cluster.machine(node).set_frozen(false);
+            self.cluster.machine(node).set_stuck_core(None);
             self.cluster.machine(node).set_disk_full(false);
             self.cluster.start(node);
         }

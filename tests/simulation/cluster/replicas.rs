@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use ringwater::record::{Batches, Decompressor};
 use ringwater::replication::PartitionState;
+use ringwater::runtime::sim::Machine;
 use ringwater::runtime::{now, sleep};
 use ringwater::storage::{Id, PartitionKey, TopicId};
 
-use super::{Cluster, PATIENCE};
+use super::{Cluster, PATIENCE, Seen};
 use crate::wire::client::*;
 
 impl Cluster {
-    /// As it is committed.
     pub fn state(&self, topic: &Topic, partition: i32) -> PartitionState {
-        let key = PartitionKey { topic: TopicId(Id(topic.id)), index: partition as u32 };
-        self.seen().witness.state().partition(key).expect("the partition exists").clone()
+        self.seen().state(topic, partition)
     }
 
     /// Waits until every partition has a leader that is staying, and all its replicas in sync.
@@ -58,26 +57,12 @@ impl Cluster {
         }
     }
 
-    /// A replica's segments, oldest first.
     pub fn segments(&self, node: u32, topic: &Topic, partition: i32) -> Vec<PathBuf> {
-        let directory = PathBuf::from(format!("data/{}-{partition}", *topic.name));
-        let entries = self.machine(node).disk().list(&directory).unwrap_or_default();
-        entries
-            .iter()
-            .filter(|it| it.name.ends_with(".log"))
-            .map(|it| directory.join(&it.name))
-            .collect()
+        segments(self.machine(node), topic, partition)
     }
 
-    /// All the bytes of a replica's segments, synced or not.
     pub fn stored_bytes(&self, node: u32, topic: &Topic, partition: i32) -> Vec<u8> {
-        let disk = self.machine(node).disk();
-        let segments = self.segments(node, topic, partition);
-        segments
-            .iter()
-            .filter_map(|path| disk.read(path, 1 << 30).unwrap())
-            .collect::<Vec<_>>()
-            .concat()
+        stored_bytes(self.machine(node), topic, partition)
     }
 
     /// The offset and value of each record in a replica's files.
@@ -93,4 +78,33 @@ impl Cluster {
         }
         stored
     }
+}
+
+impl Seen {
+    /// As it is committed.
+    pub fn state(&self, topic: &Topic, partition: i32) -> PartitionState {
+        let key = PartitionKey { topic: TopicId(Id(topic.id)), index: partition as u32 };
+        self.witness.state().partition(key).expect("the partition exists").clone()
+    }
+}
+
+/// A replica's segments, oldest first.
+fn segments(machine: &Machine, topic: &Topic, partition: i32) -> Vec<PathBuf> {
+    let directory = PathBuf::from(format!("data/{}-{partition}", *topic.name));
+    let entries = machine.disk().list(&directory).unwrap_or_default();
+    entries
+        .iter()
+        .filter(|it| it.name.ends_with(".log"))
+        .map(|it| directory.join(&it.name))
+        .collect()
+}
+
+/// All the bytes of a replica's segments, synced or not.
+pub fn stored_bytes(machine: &Machine, topic: &Topic, partition: i32) -> Vec<u8> {
+    let (disk, segments) = (machine.disk(), segments(machine, topic, partition));
+    segments
+        .iter()
+        .filter_map(|path| disk.read(path, 1 << 30).unwrap())
+        .collect::<Vec<_>>()
+        .concat()
 }

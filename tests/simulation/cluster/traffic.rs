@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,9 +15,11 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::*;
 use ringwater::record::{BatchBuilder, Producer, ProducerId};
+use ringwater::runtime::sim::Machine;
 use ringwater::runtime::{self, Open, Task, sleep, spawn, timeout_at};
 
-use super::Cluster;
+use super::replicas::stored_bytes;
+use super::{Cluster, Seen};
 use crate::wire::client::*;
 
 const IN_FLIGHT: usize = 5;
@@ -43,7 +46,10 @@ pub struct Traffic {
 struct Ledger {
     kind: Kind,
     topic: Topic,
-    nodes: Vec<SocketAddr>,
+    nodes: Vec<(SocketAddr, Machine)>,
+    seen: Arc<Mutex<Seen>>,
+    /// The partition epoch at the last audit, and how many audits there have been in it.
+    audits: Cell<(u32, u32)>,
     /// The `acks=all` values that were acknowledged or consumed, by offset.
     promised: RefCell<BTreeMap<u64, String>>,
     acknowledged_count: Cell<usize>,
@@ -83,7 +89,12 @@ impl Traffic {
             ledgers.push(Rc::new(Ledger {
                 kind,
                 topic: Topic { name: created.name, id: created.topic_id },
-                nodes: cluster.nodes().map(|node| cluster.address(node)).collect(),
+                nodes: cluster
+                    .nodes()
+                    .map(|node| (cluster.address(node), cluster.machine(node).clone()))
+                    .collect(),
+                seen: cluster.seen.clone(),
+                audits: Cell::default(),
                 promised: RefCell::default(),
                 acknowledged_count: Cell::new(0),
                 forgetful: RefCell::default(),
@@ -184,6 +195,24 @@ impl Ledger {
         }
     }
 
+    /// Any replica that could be elected must have what was just acknowledged. Reading the files
+    /// takes long, so it is done for the first few acknowledgements after each change.
+    fn audit(&self, value: &str) {
+        let (state, (epoch, count)) =
+            (self.seen.lock().unwrap().state(&self.topic, 0), self.audits.get());
+        let count = if state.partition_epoch == epoch { count + 1 } else { 0 };
+        self.audits.set((state.partition_epoch, count));
+        if count > 2 * IN_FLIGHT as u32 || self.kind == Kind::ShortLived || !self.holds_promises() {
+            return;
+        }
+        let electable = state.in_sync.iter().chain(&state.eligible).chain(&state.restarted);
+        for node in electable.filter(|node| !self.forgetful.borrow().contains(&node.0)) {
+            let bytes = stored_bytes(&self.nodes[node.0 as usize - 1].1, &self.topic, 0);
+            let has_it = memchr::memmem::rfind(&bytes, value.as_bytes()).is_some();
+            assert!(has_it, "node {node} lacks {:?} of {:?}: {state:?}", value.trim(), self.topic);
+        }
+    }
+
     async fn verify(self: &Rc<Self>, cluster: &Cluster) {
         let (topic, before) = (&self.topic, self.acknowledged_count.get());
         let user = User {
@@ -262,7 +291,7 @@ impl User {
             let node = referral
                 .take()
                 .map_or(self.rng.usize(..self.ledger.nodes.len()), |node| node as usize - 1);
-            let mut client = timeout_at(deadline(), Client::try_connect(self.ledger.nodes[node]))
+            let mut client = timeout_at(deadline(), Client::try_connect(self.ledger.nodes[node].0))
                 .await
                 .flatten();
             while let Some(connected) = &mut client {
@@ -301,6 +330,7 @@ impl User {
             (answer.base_offset as u64..)
                 .zip(&values)
                 .for_each(|(offset, value)| ledger.witness(offset, value));
+            ledger.audit(&values[0]);
             ledger.acknowledged_count.update(|count| count + values.len());
             let mut writer = ledger.writer.borrow_mut();
             writer.unacknowledged.pop_front();

@@ -181,6 +181,19 @@ fn a_leader_whose_disk_is_full_or_stuck_gives_the_partition_up() {
 }
 
 #[test]
+fn a_node_with_a_stuck_shard_gives_up_its_leaderships_and_comes_back_by_itself() {
+    sim::run(1, async |world| {
+        let stage = Stage::with(&world, &[A, B, C], SHORT_LAG, &[]).await;
+        stage.write(ALL, "m").await;
+        stage.machine(A).set_stuck_core(Some("shard-0"));
+
+        stage.until_led_by(B).await;
+        stage.write(ALL, "n").await;
+        stage.ends_with(&["m", "n"]).await;
+    });
+}
+
+#[test]
 fn a_leader_returns_to_its_preferred_replica_by_itself() {
     sim::run(1, async |world| {
         let stage = Stage::on(Cluster::plan(&world, 3, 3, &[]), &[A, B, C], &[]).await;
