@@ -303,12 +303,14 @@ impl Leader {
             written: reached.written.max(before.written),
             durable: reached.durable.max(before.durable),
         };
-        if self.committed.replace(now) != now {
-            self.changed.notify();
-        }
+        self.committed.set(now);
         let ends = self.ends();
+        // Consumers are woken first, so theirs is the first send of the turn.
         if now.written > before.written {
             self.publish(ends);
+        }
+        if now != before {
+            self.changed.notify();
         }
         if let Some(proposal) = self.leadership.borrow_mut().propose(ends) {
             self.replicator.petition(self.log.id().key(), Petition::Propose(proposal));

@@ -126,9 +126,16 @@ fn describe(
     defaults: &Overrides,
 ) -> CreatableTopicResult {
     let configs = TopicConfig::describe(defaults, &topic.overrides).map(|setting| {
+        // Clients read this one as a number.
+        let value = match setting.name {
+            "min.insync.replicas" if setting.value.parse::<u32>().is_err() => {
+                text(topic.partitions[0].min_in_sync)
+            }
+            _ => text(setting.value),
+        };
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
-            .with_value(Some(text(setting.value)))
+            .with_value(Some(value))
             .with_config_source(setting.source as i8)
     });
     result
