@@ -3,7 +3,7 @@
 //!
 //! The decisions have no I/O, so a model checker runs the code that we ship: [`Leadership`] says
 //! where the high watermark is and who is in sync, and [`Verdict`] where two logs part. The rest
-//! drives them on a shard, whose partitions share one [`Replicator`].
+//! drives them on a shard, whose partitions share one `Replicator`.
 
 mod catch_up;
 mod divergence;

@@ -63,10 +63,14 @@ fn a_follower_that_restarts_before_it_learns_the_high_watermark_keeps_what_was_a
         stage.write(ALL, "m").await;
         stage.kill(B).await;
 
-        // B is offered a stream, but A never hears its answer, and so cannot send m again.
-        stage.machine(B).slow_path_to(stage.machine(A), FOR_EVER);
-        stage.settle().await;
-        sleep(SECOND).await;
+        // A could be lost at any moment, so there must be none at which B is without m.
+        stage.start(B);
+        let deadline = now() + SECOND;
+        while stage.in_sync() != [A, B] {
+            assert!(now() < deadline, "B does not come back");
+            assert_eq!(stage.held_by(B), ["m"]);
+            sleep(Duration::from_micros(20)).await;
+        }
         stage.end(A, Machine::wipe).await;
 
         stage.until_led_by(B).await;
