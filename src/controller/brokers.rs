@@ -19,7 +19,7 @@ impl Image {
         let epoch = BrokerEpoch(known.map_or(0, |known| known.epoch.0 + 1));
         let broker = Broker { epoch, is_fenced: true, is_leaving: false, ..broker };
         let records = self.with_broker(broker, |partition| {
-            partition.tips.retain(|(teller, _)| *teller != node);
+            partition.testimonies.retain(|(teller, _)| *teller != node);
             match (is_wiped, was_clean) {
                 (true, _) => partition.disqualify(node),
                 (false, false) => partition.note_unclean_stop(node),

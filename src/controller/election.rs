@@ -6,7 +6,8 @@
 //! 1. The ISR.
 //! 2. The eligible replicas, which left the ISR only when the high watermark had stopped.
 //! 3. Those that were either, and have stopped uncleanly since. On a topic that syncs, any of them
-//!    will do. Otherwise each may have lost records, so all are waited for.
+//!    will do, but one that has dropped a bad tail waits for a second opinion. Otherwise each may
+//!    have lost records, so all are waited for.
 //! 4. If all those have lost their disks, the best log of all the replicas. If an unclean election
 //!    is allowed, the best of those that are up.
 
@@ -15,7 +16,8 @@ use std::ops::{Deref, DerefMut};
 
 use super::{Image, Record};
 use crate::config::{Durability, Overrides, TopicConfig};
-use crate::replication::{Move, PartitionState, Replicas, Tip};
+use crate::record::Offset;
+use crate::replication::{Move, PartitionState, Replicas, Testimony, Tip};
 use crate::storage::{PartitionId, PartitionKey};
 use crate::zab::NodeId;
 
@@ -110,7 +112,7 @@ impl<'a> Revision<'a> {
         for node in std::mem::replace(&mut self.replicas, replicas) {
             if !self.replicas.contains(&node) {
                 self.disqualify(node);
-                self.tips.retain(|(teller, _)| *teller != node);
+                self.testimonies.retain(|(teller, _)| *teller != node);
                 self.starts_epoch = true;
             }
         }
@@ -130,7 +132,7 @@ impl<'a> Revision<'a> {
             self.leader = elected;
         }
         let Some(leader) = self.leader else { return self.heir = None };
-        self.tips.clear();
+        self.testimonies.clear();
         self.heir = self.heir.filter(|heir| !self.starts_epoch && self.in_sync.contains(heir));
         self.advance_move(leader);
         if !self.image.is_available(leader) {
@@ -184,18 +186,26 @@ impl<'a> Revision<'a> {
     fn best_restarted(&mut self, up: &Replicas) -> Option<NodeId> {
         let candidates = || self.restarted.iter().filter(|node| up.contains(node));
         let (best, tip) = self.best_of(candidates())?;
-        let syncs = |&node: &NodeId| self.config_on(node).durability == Durability::Disk;
-        if self.replicas.iter().all(syncs) {
-            return candidates().all(|&node| self.has_heard_from(node)).then_some(best);
+        let have_all_told = up.iter().all(|&node| self.has_heard_from(node));
+        // Any other replica will do as well, if its log is known to go on from this one's.
+        let best_extension = |durable: Offset| {
+            let extends = |it: Testimony| it.extends(tip) && it.durable >= durable;
+            self.best_of(
+                up.iter()
+                    .filter(|&&node| node == best || self.testimony_of(node).is_some_and(extends)),
+            )
+        };
+        if self.replicas.iter().all(|&node| self.config_on(node).durability == Durability::Disk) {
+            let is_sure =
+                |&node: &NodeId| self.testimony_of(node).is_some_and(|it| !it.is_doubtful);
+            if candidates().any(is_sure) {
+                return candidates().all(|&node| self.has_heard_from(node)).then_some(best);
+            }
+            return Some(best_extension(tip.end).filter(|_| have_all_told && up.len() > 1)?.0);
         }
-        let have_all_told = candidates().count() == self.restarted.len()
-            && up.iter().all(|&node| self.has_heard_from(node));
-        (self.eligible.is_empty() && have_all_told).then_some(())?;
-        // Another replica will do if its log is known to go on from this one's.
-        let extends =
-            |other: Tip| other.end >= tip.end && tip.epoch.is_none_or(|_| other.epoch == tip.epoch);
-        let (best, tip) =
-            self.best_of(up.iter().filter(|&&node| self.tip_of(node).is_some_and(extends)))?;
+        (self.eligible.is_empty() && candidates().count() == self.restarted.len() && have_all_told)
+            .then_some(())?;
+        let (best, tip) = best_extension(Offset(0))?;
         self.loss = Some(format!(
             "every replica that had all its records has stopped uncleanly; node {best} is to lead from offset {}, and a power cut may have taken later records",
             tip.end
@@ -210,8 +220,10 @@ impl<'a> Revision<'a> {
         let is_allowed =
             |&node: &NodeId| self.has_heard_from(node) && self.config_on(node).elects_unclean;
         let cause = if awaited.is_empty() {
-            let have_all_told =
-                self.replicas.iter().all(|&node| up.contains(&node) && self.tip_of(node).is_some());
+            let have_all_told = self
+                .replicas
+                .iter()
+                .all(|&node| up.contains(&node) && self.testimony_of(node).is_some());
             (have_all_told || self.is_forced || up.iter().all(is_allowed)).then_some(())?;
             "every replica that had all its records has lost them".to_owned()
         } else {
@@ -230,12 +242,12 @@ impl<'a> Revision<'a> {
     /// Of equals, the one that is preferred.
     fn best_of<'n>(&self, nodes: impl Iterator<Item = &'n NodeId>) -> Option<(NodeId, Tip)> {
         let seat = |node| self.replicas.iter().position(|&replica| replica == node);
-        let told = nodes.filter_map(|&node| Some((node, self.tip_of(node)?)));
+        let told = nodes.filter_map(|&node| Some((node, self.testimony_of(node)?.tip)));
         told.max_by_key(|&(node, tip)| (tip, Reverse(seat(node))))
     }
 
-    fn tip_of(&self, node: NodeId) -> Option<Tip> {
-        self.tips.iter().find(|(teller, _)| *teller == node)?.1
+    fn testimony_of(&self, node: NodeId) -> Option<Testimony> {
+        self.testimonies.iter().find(|(teller, _)| *teller == node)?.1
     }
 
     fn min_in_sync_of(&self, replicas: &Replicas, leader: NodeId) -> u16 {

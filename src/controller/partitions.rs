@@ -36,10 +36,10 @@ impl Image {
             {
                 self.revise(key, |partition| self.grant(&proposal, partition))
             }
-            Petition::Tell(epoch, tip)
+            Petition::Tell(epoch, testimony)
                 if epoch == state.leader_epoch && !state.has_heard_from(node) =>
             {
-                self.revise(key, |partition| partition.tips.push((node, tip)))
+                self.revise(key, |partition| partition.testimonies.push((node, testimony)))
             }
             Petition::Disqualify { partition_epoch }
                 if partition_epoch == state.partition_epoch =>

@@ -23,6 +23,41 @@ impl Tip {
     }
 }
 
+/// What a replica says of its log for an election.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Testimony {
+    /// Of what is written. The rest would not survive a kill.
+    pub tip: Tip,
+    pub before_last_epoch: Tip,
+    pub durable: Offset,
+    /// It has dropped a bad tail since it was last in sync. That is nearly always a write that was
+    /// never acknowledged, but damage to a recent one looks the same.
+    pub is_doubtful: bool,
+}
+
+impl Testimony {
+    pub(super) fn of(log: &Log) -> Self {
+        let tip = Tip::at(log.written_offset(), log);
+        let earlier = tip.epoch.and_then(|epoch| epoch.0.checked_sub(1));
+        let last_epoch_start = earlier.and_then(|epoch| log.end_of_epoch(LeaderEpoch(epoch)));
+        Self {
+            tip,
+            before_last_epoch: last_epoch_start
+                .map(|(_, end)| Tip::at(end, log))
+                .unwrap_or_default(),
+            durable: log.durable_offset(),
+            is_doubtful: log.has_damaged_files(),
+        }
+    }
+
+    /// Whether this log is known to have all that one which ends at `other` has.
+    pub fn extends(self, other: Tip) -> bool {
+        let covers =
+            |tip: Tip| tip.end >= other.end && other.epoch.is_none_or(|_| tip.epoch == other.epoch);
+        covers(self.tip) || covers(self.before_last_epoch)
+    }
+}
+
 /// A log, as far as its offsets and epochs go.
 pub trait Lineage {
     fn start(&self) -> Offset;

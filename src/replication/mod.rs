@@ -20,7 +20,7 @@ mod stream;
 mod throttle;
 mod wire;
 
-pub use self::divergence::{Lineage, Tip, Verdict};
+pub use self::divergence::{Lineage, Testimony, Tip, Verdict};
 pub(crate) use self::leader::{Acks, Leader};
 pub use self::leadership::{Ends, Leadership, Position};
 pub(crate) use self::message::{Push, Reply, Session, SessionNumber};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::follower::Follower;
 use super::{
-    Leader, PartitionState, Petition, Push, ReplicaError, Replicator, Reply, Session, Tip,
+    Leader, PartitionState, Petition, Push, ReplicaError, Replicator, Reply, Session, Testimony,
 };
 use crate::record::{LeaderEpoch, Offset};
 use crate::runtime::{Mutex, Signal, spawn};
@@ -163,9 +163,8 @@ impl Partition {
             let partition_epoch = state.partition_epoch;
             self.replicator.petition(log.id().key(), Petition::Disqualify { partition_epoch });
         } else if is_asked && is_ready && !state.has_heard_from(self.replicator.node) {
-            // What is not written would not survive a kill.
-            let tip = log.ended().is_none().then(|| Tip::at(log.written_offset(), &*log));
-            self.replicator.petition(log.id().key(), Petition::Tell(state.leader_epoch, tip));
+            let testimony = log.ended().is_none().then(|| Testimony::of(&log));
+            self.replicator.petition(log.id().key(), Petition::Tell(state.leader_epoch, testimony));
         }
         self.tidy_after_repair();
     }

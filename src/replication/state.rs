@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Tip;
+use super::Testimony;
 use crate::record::LeaderEpoch;
 use crate::zab::NodeId;
 
@@ -35,8 +35,8 @@ pub struct PartitionState {
     /// Rises with every change, of the leader or of anything else.
     pub partition_epoch: u32,
     pub moving: Option<Box<Move>>,
-    /// While there is no leader: how far each replica says that its log goes, if it can open it.
-    pub tips: Vec<(NodeId, Option<Tip>)>,
+    /// While there is no leader: what each replica says of its log, if it can open it.
+    pub testimonies: Vec<(NodeId, Option<Testimony>)>,
 }
 
 /// A reassignment. Until it ends, the replicas are the target's, and then all earlier ones.
@@ -57,7 +57,7 @@ impl PartitionState {
     }
 
     pub fn has_heard_from(&self, node: NodeId) -> bool {
-        self.tips.iter().any(|(teller, _)| *teller == node)
+        self.testimonies.iter().any(|(teller, _)| *teller == node)
     }
 }
 
@@ -65,8 +65,8 @@ impl PartitionState {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Petition {
     Propose(Proposal),
-    /// The partition has no leader, and this is how far our log goes.
-    Tell(LeaderEpoch, Option<Tip>),
+    /// The partition has no leader, and this is what our log holds.
+    Tell(LeaderEpoch, Option<Testimony>),
     /// Our log is damaged, so count on it for nothing. It starts a new leader epoch, in which no
     /// position that we have given is remembered.
     Disqualify {

@@ -97,6 +97,11 @@ impl PartitionDir {
         self.0.join("leader-epoch-checkpoint")
     }
 
+    /// Empty. It says that a recovery has cut the log.
+    pub fn torn_tail_file(&self) -> PathBuf {
+        self.0.join("torn-tail").with_extension(DAMAGED)
+    }
+
     pub fn recovery_point_file(&self) -> PathBuf {
         self.0.join("recovery-point")
     }

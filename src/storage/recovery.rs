@@ -77,11 +77,10 @@ pub fn recover(
         if directory.stated_topic_id(disk)? != Some(id.topic_id) {
             directory.create(disk, id.topic_id)?;
         }
-        return Ok(Some(Recovered {
-            committed: point.map(|point| point.committed).unwrap_or_default(),
-            has_damaged_files: entries.iter().any(|entry| entry.name.ends_with(DAMAGED)),
-            ..recovery.run(synced.unwrap_or_default())?
-        }));
+        let mut log = recovery.run(synced.unwrap_or_default())?;
+        log.committed = point.map(|point| point.committed).unwrap_or_default();
+        log.has_damaged_files |= entries.iter().any(|entry| entry.name.ends_with(DAMAGED));
+        return Ok(Some(log));
     }
     if synced.is_some() {
         let reason = format!("it does not name topic id {}", id.topic_id.0);
@@ -146,6 +145,7 @@ impl Recovery<'_> {
                 Ok(()) if next.is_some() => log.contents.active_mut().close(),
                 Err(StorageError::Damaged { .. }) if segment.end >= synced => {
                     self.cut(&file, segment.size_bytes, later)?;
+                    log.has_damaged_files = true;
                     break;
                 }
                 outcome => outcome?,
@@ -315,6 +315,11 @@ impl Recovery<'_> {
             file.path().display(),
             later.len(),
         );
+        // It may have been damage, and a replica has to remember that until it has asked its peers.
+        match self.disk.replace(&self.directory.torn_tail_file(), "") {
+            Err(error) if !error.is_shortage() => return Err(error.into()),
+            _ => {}
+        }
         self.directory.remove_segments(self.disk, later.iter().rev().copied())?;
         file.blocking_truncate(size_bytes)?;
         Ok(file.blocking_sync()?)

@@ -1,7 +1,7 @@
 //! One node's replica, after `src/replication/partition.rs` and `mending.rs`, and what nodes say.
 
 use ringwater::record::{LeaderEpoch, Offset};
-use ringwater::replication::{Petition, Position, Tip, Verdict};
+use ringwater::replication::{Petition, Position, Testimony, Tip, Verdict};
 use ringwater::zab::NodeId;
 
 use crate::audit::{Breach, Sight};
@@ -182,7 +182,10 @@ impl Node {
             let log = &self.replica.log;
             let end = if turn.has(Flaw::TellsUnwritten) { log.end() } else { log.written };
             let tip = Some(log.tip_at(end));
-            turn.emit(Effect::Petition(Petition::Tell(state.leader_epoch, tip)));
+            turn.emit(Effect::Petition(Petition::Tell(
+                state.leader_epoch,
+                tip.map(|tip| Testimony { tip, ..Testimony::default() }),
+            )));
         }
     }
 

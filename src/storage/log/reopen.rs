@@ -68,6 +68,7 @@ impl Log {
             .filter(|it| !it.awaits_room())
     }
 
+    /// Whether it has been set aside, or has had a torn tail cut, since those were last discarded.
     pub fn has_damaged_files(&self) -> bool {
         self.state.borrow().has_damaged_files
     }

@@ -92,8 +92,15 @@ fn five_voters_keep_their_promises_through_random_faults_and_recover() {
 
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
 fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
-    if std::env::var_os("LOG").is_some() {
-        drop(tracing_subscriber::fmt().without_time().with_test_writer().try_init());
+    if let Ok(log) = std::env::var("LOG") {
+        let level = if log == "2" { tracing::Level::DEBUG } else { tracing::Level::INFO };
+        drop(
+            tracing_subscriber::fmt()
+                .with_max_level(level)
+                .without_time()
+                .with_test_writer()
+                .try_init(),
+        );
     }
     let tally = seeds.fold(Tally::default(), |tally, seed| {
         sim::run(seed, async move |world| Chaos::new(&world, voters, tally).run().await)

@@ -166,6 +166,7 @@ impl Traffic {
         let (synced, base_offset, byte) = (point.get(16..24)?, bytes.get(..8)?, bytes.get(30)?);
         (synced > base_offset).then_some(())?;
         disk.open(&point_file, Open::Existing).ok()?.blocking_sync().ok()?;
+        disk.sync_dir(segment.parent()?).ok()?;
         let file = disk.open(&segment, Open::Existing).ok()?;
         file.blocking_write(30, vec![byte ^ 1].into()).and_then(|()| file.blocking_sync()).ok()
     }
@@ -313,6 +314,9 @@ impl User {
         for (values, _) in window {
             let (_, response) = client.receive::<ProduceRequest>(13).await.ok_or(None)?;
             let answer = &response.responses[0].partition_responses[0];
+            let (topic, value) = (&*ledger.topic.name, values[0].trim());
+            let outcome = answer.error_message.as_deref().map_or(Ok(answer.base_offset), Err);
+            tracing::debug!("{} answers {value} in {topic}: {outcome:?}", client.address);
             match error(answer.error_code) {
                 None => {}
                 Some(OutOfOrderSequenceNumber) if !ledger.holds_promises() => {

@@ -5,7 +5,7 @@ use ringwater::config::HostPort;
 use ringwater::controller::{Broker, Command, Image, NewTopic, Placement};
 use ringwater::record::{LeaderEpoch, Offset};
 use ringwater::replication::{
-    BrokerEpoch, Ends, Leadership, PartitionState, Petition, Position, Proposal, Tip,
+    BrokerEpoch, Ends, Leadership, PartitionState, Petition, Position, Proposal, Testimony, Tip,
 };
 use ringwater::storage::{Id, PartitionKey, TopicId, TopicName};
 use ringwater::zab::{NodeId, State};
@@ -99,7 +99,13 @@ impl Controller {
 
     fn hear_log_ends_at(&mut self, node: u32, end: u64) {
         let tip = Tip { epoch: Some(LeaderEpoch(0)), end: Offset(end) };
-        self.hear(node, Petition::Tell(self.state().leader_epoch, Some(tip)));
+        self.hear(
+            node,
+            Petition::Tell(
+                self.state().leader_epoch,
+                Some(Testimony { tip, ..Testimony::default() }),
+            ),
+        );
     }
 
     fn proposal_to_add(&self, node: u32) -> Proposal {

@@ -162,6 +162,44 @@ fn a_leader_that_finds_damage_as_it_reads_steps_down_and_is_repaired() {
     });
 }
 
+/// E1: the recovery point lags, so damage to a recent write passes for a torn tail.
+#[test]
+fn a_replica_that_has_dropped_a_bad_tail_does_not_lead_on_its_own_word() {
+    for epochs in [1, 2] {
+        sim::run(epochs, async move |world| {
+            let stage = Stage::new(&world, &[A, B, C]).await;
+            stage.write(ALL, "first").await;
+            if epochs == 2 {
+                stage.stop(A).await;
+                stage.recover().await;
+            }
+            stage.write(ALL, "m").await;
+            stage.kill(A).await;
+            stage.kill(C).await;
+            // Its start empties the journal, which would mend the segment.
+            stage.kill(B).await;
+            stage.start(B);
+            stage.until_led_by(B).await;
+            stage.kill(B).await;
+            let (disk, segment) =
+                (stage.machine(B).disk(), stage.segments(B, &stage.topic, 0).remove(0));
+            disk.remove_file(&segment.with_file_name("recovery-point")).unwrap();
+            let last = stage.bytes_on(B).len() as u64 - 1;
+            disk.open(&segment, Open::Existing).unwrap().blocking_write(last, "!".into()).unwrap();
+
+            for _life in 0..2 {
+                stage.end(B, Machine::kill).await;
+                stage.start(B);
+                sleep(SECOND).await;
+                assert_eq!((stage.held_by(B), stage.led_by()), (vec!["first".into()], None));
+            }
+            stage.start(A);
+            stage.until_in_sync(&[A, B]).await;
+            stage.ends_with(&["first", "m"]).await;
+        });
+    }
+}
+
 #[test]
 fn a_leader_whose_disk_is_full_or_stuck_gives_the_partition_up() {
     let harms: [fn(&Machine); 2] = [|it| it.set_disk_full(true), |it| it.slow_syncs(FOR_EVER)];
