@@ -77,17 +77,17 @@ struct Tally {
 
 #[test]
 fn one_voter_keeps_its_promises_through_random_faults_and_recovers() {
-    run(1, seeds(20));
+    run(1, seeds(60));
 }
 
 #[test]
 fn three_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(3, seeds(40));
+    run(3, seeds(160));
 }
 
 #[test]
 fn five_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(5, seeds(12));
+    run(5, seeds(60));
 }
 
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
