@@ -74,7 +74,7 @@ impl From<Refusal> for Failure {
             Refusal::Unavailable => ErrorCode::RequestTimedOut,
             Refusal::TopicExists(_) => ErrorCode::TopicAlreadyExists,
             Refusal::NameCollides(_) => ErrorCode::InvalidTopicException,
-            Refusal::NameReserved(_) | Refusal::FixedSetting(_) => ErrorCode::InvalidRequest,
+            Refusal::NameReserved(_) | Refusal::NodeSetting(_) => ErrorCode::InvalidRequest,
             Refusal::UnknownName | Refusal::UnknownPartition => ErrorCode::UnknownTopicOrPartition,
             Refusal::UnknownId => ErrorCode::UnknownTopicId,
             Refusal::NoPartitions | Refusal::NoMorePartitions(_) => ErrorCode::InvalidPartitions,
@@ -92,6 +92,11 @@ impl From<Refusal> for Failure {
             Refusal::ElectionNotNeeded => ErrorCode::ElectionNotNeeded,
             Refusal::PreferredUnavailable => ErrorCode::PreferredLeaderNotAvailable,
             Refusal::NobodyToElect => ErrorCode::EligibleLeadersNotAvailable,
+            Refusal::TooManyGroupSettings => ErrorCode::PolicyViolation,
+            Refusal::Feature(_) => ErrorCode::InvalidUpdateVersion,
+            Refusal::StillRunning(_) | Refusal::StillVoting(_) | Refusal::StillHolding(..) => {
+                ErrorCode::InvalidRequest
+            }
             Refusal::NotMoving => ErrorCode::NoReassignmentInProgress,
         };
         Self::new(code, refusal)

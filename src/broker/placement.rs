@@ -10,8 +10,8 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use super::ShardId;
-use crate::config::{Overrides, TopicConfig};
-use crate::controller::{Metadata, Topic};
+use crate::config::{NodeConfig, Overrides, TopicConfig};
+use crate::controller::{Image, Metadata, Topic};
 use crate::runtime::oneshot;
 use crate::storage::{TopicId, TopicName};
 use crate::zab::NodeId;
@@ -29,6 +29,8 @@ pub(super) type Owners = Arc<[Option<ShardId>]>;
 #[derive(Clone)]
 pub struct Update {
     pub(super) metadata: Arc<Metadata>,
+    /// The node's settings as they are now. The pointer changes only when they do.
+    pub config: Arc<NodeConfig>,
     pub(super) deleted: Vec<(TopicId, Deletion)>,
     /// The topics that are new, or have changed.
     pub(super) placed: Arc<[Placed]>,
@@ -47,7 +49,10 @@ pub(super) struct Placed {
 
 pub struct Placer {
     node: NodeId,
-    topic_defaults: Overrides,
+    started_with: NodeConfig,
+    /// As of the last update, and what they made of the node's settings.
+    node_overrides: OrdMap<Option<NodeId>, Overrides>,
+    config: Arc<NodeConfig>,
     /// How many replicas each shard owns.
     loads: Vec<usize>,
     /// As of the last update. It shares its structure with the next, so they are quick to compare.
@@ -57,10 +62,12 @@ pub struct Placer {
 }
 
 impl Placer {
-    pub fn new(node: NodeId, shard_count: usize, topic_defaults: Overrides) -> Self {
+    pub fn new(config: &NodeConfig, shard_count: usize) -> Self {
         Self {
-            node,
-            topic_defaults,
+            node: NodeId(config.node_id),
+            started_with: config.clone(),
+            node_overrides: OrdMap::new(),
+            config: config.clone().into(),
             loads: vec![0; shard_count],
             topics: OrdMap::new(),
             known: BTreeMap::new(),
@@ -81,16 +88,33 @@ impl Placer {
                 }
             }
         }
+        if self.reconfigure(&metadata.image) {
+            changed = metadata.image.topics.values().map(|topic| (None, topic)).collect();
+        }
         let placed =
             changed.into_iter().map(|(earlier, topic)| self.place(earlier, topic)).collect();
-        Update { metadata, deleted, placed }
+        Update { metadata, config: self.config.clone(), deleted, placed }
+    }
+
+    /// Returns whether the defaults for topics have changed.
+    fn reconfigure(&mut self, image: &Image) -> bool {
+        if self.node_overrides == image.node_overrides {
+            return false;
+        }
+        self.node_overrides = image.node_overrides.clone();
+        let config = image.running_config(self.started_with.clone());
+        let has_new_defaults = config.topic_defaults != self.config.topic_defaults;
+        if config != *self.config {
+            self.config = config.into();
+        }
+        has_new_defaults
     }
 
     fn place(&mut self, earlier: Option<&Topic>, topic: &Arc<Topic>) -> Placed {
         let (owners, config) = self.known.remove(&topic.id).unzip();
         let same_settings = earlier.filter(|earlier| earlier.overrides == topic.overrides);
         let config = same_settings.and(config).unwrap_or_else(|| {
-            let config = TopicConfig::resolve(&self.topic_defaults, &topic.overrides);
+            let config = TopicConfig::resolve(&self.config.topic_defaults, &topic.overrides);
             config.expect("settings are checked before they are stored").into()
         });
         let mut before = same_settings.into_iter().flat_map(|earlier| &earlier.partitions);

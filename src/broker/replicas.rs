@@ -35,7 +35,8 @@ impl Shard {
         self.apply(topics);
     }
 
-    pub(super) fn apply(self: &Rc<Self>, Update { metadata, deleted, placed }: Update) {
+    pub(super) fn apply(self: &Rc<Self>, Update { metadata, config, deleted, placed }: Update) {
+        self.set_running_config(config);
         for (id, deletion) in deleted {
             let route = self.topics.borrow_mut().remove(id);
             route

@@ -44,7 +44,9 @@ pub struct ShardPlan {
 
 pub struct Shard {
     pub(super) id: ShardId,
+    /// What the node was started with. For the settings that can change, see `running_config`.
     pub(super) config: NodeConfig,
+    running_config: RefCell<Arc<NodeConfig>>,
     pub(super) incarnation: Id,
     pub(super) store: Store,
     pub(super) post: Post,
@@ -85,10 +87,11 @@ impl ShardPlan {
         } = self;
         let shard = Rc::new(Shard {
             id,
+            running_config: topics.config.clone().into(),
             incarnation,
             store: Store::new(
                 data_dir,
-                config.clone(),
+                NodeConfig::clone(&topics.config),
                 Share { index: id.index(), count: addresses.len() },
             ),
             post: Post::new(addresses),
@@ -138,6 +141,16 @@ impl Shard {
     pub(super) fn set_metadata(&self, metadata: Arc<Metadata>) {
         self.metadata.replace(metadata);
         self.metadata_changed.notify();
+    }
+
+    pub(super) fn running_config(&self) -> Arc<NodeConfig> {
+        self.running_config.borrow().clone()
+    }
+
+    pub(super) fn set_running_config(&self, config: Arc<NodeConfig>) {
+        if !Arc::ptr_eq(&self.running_config.replace(config.clone()), &config) {
+            self.store.set_config(NodeConfig::clone(&config));
+        }
     }
 
     pub(super) fn version(&self) -> Zxid {

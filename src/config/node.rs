@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::group::{ASSIGNORS, MIGRATIONS};
+use super::sources::{ALIASES, refusal};
 use super::table::settings;
 use super::values::*;
-use super::{ConfigError, Overrides, TopicConfig};
+use super::{Assignor, ConfigError, GroupBounds, Migration, Overrides, TopicConfig};
 use crate::runtime::DriverChoice;
 
 const DRIVERS: OneOf<DriverChoice> = OneOf(&[
@@ -73,11 +75,11 @@ settings! {
         /// How long after a change in the cluster it does that.
         "leader.imbalance.check.interval.seconds" => restore_leaders_after: Duration = "5", Seconds;
         /// Bytes a second that this node sends to followers that are out of sync, for the partitions in
-        /// `leader.replication.throttled.replicas`. It can be changed while the node runs.
-        "leader.replication.throttled.rate" => leader_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG);
+        /// `leader.replication.throttled.replicas`.
+        "leader.replication.throttled.rate" => leader_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG), live;
         /// Bytes a second that this node copies while it is out of sync, for the partitions in
-        /// `follower.replication.throttled.replicas`. It can be changed while the node runs.
-        "follower.replication.throttled.rate" => follower_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG);
+        /// `follower.replication.throttled.replicas`.
+        "follower.replication.throttled.rate" => follower_throttle: u64 = "9223372036854775807", Number(1..=MAX_LONG), live;
 
         /// Partitions of a topic that is created without a count.
         "num.partitions" => num_partitions: u32 = "1", Number(1..=10_000);
@@ -97,6 +99,8 @@ settings! {
         "queued.max.request.bytes" => queued_request_bytes: usize = "134217728", Number(1 << 20..=MAX_LONG as usize);
         /// The most that one fetch returns, except that its first batch is always whole.
         "fetch.max.bytes" => fetch_max_bytes: usize = "57671680", Number(1024..=1 << 30);
+        /// The most partitions on one page of DescribeTopicPartitions.
+        "max.request.partition.size.limit" => max_described_partitions: usize = "2000", Number(1..=MAX_INT);
 
         /// Disk space for each shard's journal. It is held to an eighth of the volume in all.
         "log.journal.bytes" => journal_bytes: u64 = "134217728", Number(1 << 20..=1 << 30);
@@ -108,27 +112,128 @@ settings! {
         "log.flush.offset.checkpoint.interval.ms" => checkpoint_interval: Duration = "60000", Millis(1);
         /// How often retention looks for segments to delete.
         "log.retention.check.interval.ms" => retention_check_interval: Duration = "300000", Millis(1);
+        /// How long after the start it first looks, unless that interval is shorter.
+        "log.initial.task.delay.ms" => first_retention_delay: Duration = "30000", Millis(0);
         /// How long a partition remembers an idle idempotent producer.
-        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", Millis(1);
+        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", IntMillis(1), live;
+
+        /// Whether compacted topics are compacted. Without that, the internal topics grow for ever.
+        "log.cleaner.enable" => compacts: bool = "true", BOOLEAN;
+        /// How many logs the node compacts at once, with at most one on each shard.
+        "log.cleaner.threads" => cleaners: u32 = "1", Number(0..=1024), live;
+        /// How long a shard waits before it looks again for a log to compact, when it has found none.
+        "log.cleaner.backoff.ms" => cleaner_backoff: Duration = "15000", Millis(0), live;
+        /// Memory for keys, shared among the logs that are compacted at once. A key takes up to
+        /// 64 bytes. A log that has more new keys than fit is compacted in several passes.
+        "log.cleaner.dedupe.buffer.size" => cleaner_key_bytes: u64 = "134217728", Number(1024..=MAX_LONG), live;
+        /// How much compaction reads in one step.
+        "log.cleaner.io.buffer.size" => cleaner_step_bytes: usize = "524288", Number(1024..=MAX_INT), live;
+        /// Bytes a second that compaction may read and write on the node.
+        "log.cleaner.io.max.bytes.per.second" => cleaner_rate: f64 = "1.7976931348623157E308", Real(1.0..=f64::MAX), live;
+
+        /// Partitions of `__consumer_offsets`, and so coordinators, when that topic is made.
+        "offsets.topic.num.partitions" => offsets_partitions: u32 = "50", Number(1..=10_000);
+        /// Replicas of `__consumer_offsets`. With fewer nodes it starts with fewer, and gains them
+        /// as nodes join.
+        "offsets.topic.replication.factor" => offsets_replicas: u16 = "3", Number(1..=i16::MAX as u16);
+        /// Its `segment.bytes`, when it is made. A coordinator loads its newest segment uncompacted.
+        "offsets.topic.segment.bytes" => offsets_segment_bytes: usize = "16777216", Number(1 << 20..=MAX_INT);
+        /// How much a coordinator reads in one step while it loads.
+        "offsets.load.buffer.size" => offsets_load_bytes: usize = "262144", Number(1..=MAX_INT);
+        /// How long a coordinator waits for its records to become durable on all in-sync replicas.
+        "offsets.commit.timeout.ms" => offsets_commit_timeout: Duration = "5000", Millis(1);
+        /// How long offsets are kept after their group has emptied. For a topic that no member
+        /// subscribes to, or without members, the time counts from the commit.
+        "offsets.retention.minutes" => offsets_retention_minutes: u32 = "10080", Number(1..=MAX_INT as u32);
+        /// How often coordinators look for offsets and groups to forget.
+        "offsets.retention.check.interval.ms" => offsets_check_interval: Duration = "600000", Millis(1);
+        /// The most metadata that may be committed with one offset.
+        "offset.metadata.max.bytes" => max_offset_metadata_bytes: usize = "4096", Number(0..=i16::MAX as usize);
+        /// The most groups that one partition of `__consumer_offsets` takes.
+        "offsets.partition.max.groups" => max_groups: usize = "20000", Number(1..=MAX_INT);
+        /// The most that the members of one group may bring in all, as names, subscriptions and
+        /// protocol metadata. A classic leader's assignments may have as much again.
+        "group.max.metadata.bytes" => max_group_bytes: usize = "16777216", Number(1..=256 << 20);
+        /// How long a classic group that was empty waits for a second member. Each that comes
+        /// makes it wait as long again, up to the rebalance timeout.
+        "group.initial.rebalance.delay.ms" => initial_rebalance_delay: Duration = "100", IntMillis(0);
+        /// The shortest session timeout that a classic member may ask for.
+        "group.min.session.timeout.ms" => min_session_timeout: Duration = "6000", IntMillis(0);
+        /// The longest.
+        "group.max.session.timeout.ms" => max_session_timeout: Duration = "1800000", IntMillis(0);
+        /// The most members of a classic group.
+        "group.max.size" => max_classic_members: usize = "10000", Number(1..=MAX_INT);
+        /// The most members of a KIP-848 group.
+        "group.consumer.max.size" => max_consumer_members: usize = "10000", Number(1..=MAX_INT);
+        /// The assignors that KIP-848 members may ask for. The first is for groups that ask for none.
+        "group.consumer.assignors" => assignors: Vec<Assignor> = "uniform,range", NonEmpty(ListOf(ASSIGNORS));
+        /// Whether a classic group becomes a KIP-848 group when such a member joins it, and goes
+        /// back when the last one leaves.
+        "group.consumer.migration.policy" => migration: Migration = "bidirectional", MIGRATIONS;
+        /// The default for a group's `consumer.session.timeout.ms`.
+        "group.consumer.session.timeout.ms" => consumer_session_timeout: Duration = "45000", IntMillis(1);
+        /// The least that it may be.
+        "group.consumer.min.session.timeout.ms" => min_consumer_session_timeout: Duration = "45000", IntMillis(1);
+        /// The most.
+        "group.consumer.max.session.timeout.ms" => max_consumer_session_timeout: Duration = "60000", IntMillis(1);
+        /// The default for a group's `consumer.heartbeat.interval.ms`.
+        "group.consumer.heartbeat.interval.ms" => consumer_heartbeat_interval: Duration = "5000", IntMillis(1);
+        /// The least that it may be.
+        "group.consumer.min.heartbeat.interval.ms" => min_consumer_heartbeat_interval: Duration = "5000", IntMillis(1);
+        /// The most.
+        "group.consumer.max.heartbeat.interval.ms" => max_consumer_heartbeat_interval: Duration = "15000", IntMillis(1);
+        /// The default for a group's `consumer.assignment.interval.ms`.
+        "group.consumer.assignment.interval.ms" => consumer_assignment_interval: Duration = "0", IntMillis(0), live;
+        /// The least that it may be.
+        "group.consumer.min.assignment.interval.ms" => min_consumer_assignment_interval: Duration = "0", IntMillis(0);
+        /// The most.
+        "group.consumer.max.assignment.interval.ms" => max_consumer_assignment_interval: Duration = "15000", IntMillis(0);
     }
     /// The defaults that were given for topics, under the topic settings' own names.
     topic_defaults: Overrides,
+    /// All that [`super::Settings`] was given, as text, for DescribeConfigs.
+    given: Overrides,
 }
 
 /// From the client port to the peer port that goes with it.
 pub const PEER_PORT_DISTANCE: u16 = 10_000;
 
 impl NodeConfig {
-    /// Changes one of the few settings that a running node heeds.
+    /// Changes one of the settings that a running node heeds.
     pub fn set_while_running(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
-        let twins = || TopicConfig::TABLE.iter().filter_map(|setting| setting.node_twin);
-        match Self::TABLE.iter().find(|setting| setting.name == name) {
-            Some(setting) if name.ends_with(".throttled.rate") => setting.apply(self, name, value),
-            None if twins().all(|twin| twin != name) => {
-                Err(ConfigError::unknown(name, Self::TABLE.iter().map(|setting| setting.name)))
-            }
-            _ => Err(ConfigError::Fixed(name.to_owned())),
+        let is_fixed = Self::TABLE.iter().any(|setting| setting.name == name && !setting.is_live);
+        if is_fixed || ALIASES.iter().any(|(alias, ..)| *alias == name) {
+            return Err(ConfigError::Fixed(name.to_owned()));
         }
+        self.set(name, name, value).map(drop)
+    }
+
+    /// Sets one of the node's own settings, or a default for topics. Returns the value as clients
+    /// are shown it.
+    pub(super) fn set(
+        &mut self,
+        name: &str,
+        given_as: &str,
+        value: &str,
+    ) -> Result<String, ConfigError> {
+        if let Some(setting) = Self::TABLE.iter().find(|setting| setting.name == name) {
+            return setting.apply(self, given_as, value).map(|()| setting.spell(value));
+        }
+        let setting = TopicConfig::with_twin(name).ok_or_else(|| refusal(name))?;
+        setting.apply(&mut TopicConfig::default(), given_as, value)?;
+        self.topic_defaults.insert(setting.name.to_owned(), value.trim().to_owned());
+        Ok(setting.spell(value))
+    }
+
+    /// Whether the settings can hold together.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        if self.min_session_timeout > self.max_session_timeout {
+            return Err(ConfigError::Conflict(
+                "group.min.session.timeout.ms may not exceed group.max.session.timeout.ms".into(),
+            ));
+        }
+        TopicConfig::resolve(&self.topic_defaults, &Overrides::new())?.check()?;
+        GroupBounds::of(self).check_defaults(&Overrides::new())
     }
 
     /// Where to listen for other nodes, if anywhere.

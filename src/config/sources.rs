@@ -12,11 +12,12 @@ const ENVIRONMENT_PREFIX: &str = "RINGWATER_";
 const NOT_SETTINGS: [&str; 2] = ["PORT", "SERVICE_"];
 
 /// Kafka's other names for some settings, coarsest first, with the factor to the setting's unit.
-pub(super) const ALIASES: [(&str, &str, i64); 6] = [
+pub(super) const ALIASES: [(&str, &str, i64); 7] = [
     ("log.retention.hours", "log.retention.ms", 3_600_000),
     ("log.roll.hours", "log.roll.ms", 3_600_000),
     ("log.roll.jitter.hours", "log.roll.jitter.ms", 3_600_000),
     ("log.retention.minutes", "log.retention.ms", 60_000),
+    ("log.flush.scheduler.interval.ms", "log.flush.interval.ms", 1),
     ("broker.id", "node.id", 1),
     ("log.dir", "log.dirs", 1),
 ];
@@ -102,16 +103,8 @@ impl Settings {
 
     fn store(&mut self, name: &str, given_as: &str, value: &str) -> Result<(), ConfigError> {
         self.has_node_id |= name == "node.id";
-        if let Some(setting) = NodeConfig::TABLE.iter().find(|setting| setting.name == name) {
-            return setting.apply(&mut self.config, given_as, value);
-        }
-        let Some(setting) =
-            TopicConfig::TABLE.iter().find(|setting| setting.node_twin == Some(name))
-        else {
-            return Err(refusal(name));
-        };
-        setting.apply(&mut TopicConfig::default(), given_as, value)?;
-        self.config.topic_defaults.insert(setting.name.to_owned(), value.trim().to_owned());
+        let spelled = self.config.set(name, given_as, value)?;
+        self.config.given.insert(name.to_owned(), spelled);
         Ok(())
     }
 }
@@ -124,7 +117,7 @@ fn scaled(value: &str, factor: i64) -> String {
     }
 }
 
-fn refusal(name: &str) -> ConfigError {
+pub(super) fn refusal(name: &str) -> ConfigError {
     if name.split('.').any(|word| SECURITY_WORDS.contains(&word)) {
         return ConfigError::Insecure(name.to_owned());
     }
@@ -188,13 +181,36 @@ mod tests {
             ),
             ("num.partitions=many", "cannot be \"many\"; give a whole number from 1 to 10000"),
             ("retention.ms=1", "log.retention.ms"),
-            ("log.cleanup.policy=compact", "give delete, or nothing"),
+            ("log.cleanup.policy=shred", "give compact or delete"),
+            ("log.local.retention.ms=1", "give -2, since this release has no tiered storage"),
+            ("group.share.enable=true", "it is for share groups"),
             ("log.dirs=/a,/b", "one directory"),
             ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "that clients can reach"),
             ("listeners=SASL_SSL://:9093", "no TLS or SASL"),
             ("authorizer.class.name=Standard", "asks for security"),
         ] {
             let error = from_file(format!("\n{line}")).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn defaults_must_lie_within_their_bounds() {
+        assert_eq!(NodeConfig::default().check(), Ok(()));
+        for (lines, expected) in [
+            ("group.consumer.session.timeout.ms=100", "give a whole number from 45000 to 60000"),
+            ("group.consumer.max.heartbeat.interval.ms=10", "group.consumer.heartbeat.interval.ms"),
+            (
+                "group.consumer.min.session.timeout.ms=1\ngroup.consumer.session.timeout.ms=5000",
+                "less than",
+            ),
+            ("group.max.session.timeout.ms=1", "group.min.session.timeout.ms"),
+            (
+                "log.cleaner.min.compaction.lag.ms=2\nlog.cleaner.max.compaction.lag.ms=1",
+                "may not exceed",
+            ),
+        ] {
+            let error = from_file(lines).unwrap().check().unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
     }

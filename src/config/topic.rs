@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::ConfigError;
-use super::table::settings;
+use super::table::{self, Setting, settings};
 use super::values::*;
+use super::{ConfigError, SHARE_GROUPS, TIERED_STORAGE};
 use crate::record::{Codec, Compression, Rules, Timestamp};
 
-/// Topic settings as text, by name.
+/// Settings as text, by name.
 pub type Overrides = BTreeMap<String, String>;
 
 /// What an `acks=all` answer promises.
@@ -26,6 +26,7 @@ pub enum TimestampType {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CleanupPolicy {
+    Compact,
     Delete,
 }
 
@@ -42,21 +43,35 @@ const CODECS: OneOf<Codec> = OneOf(&[
     ("lz4", Codec::Lz4),
     ("zstd", Codec::Zstd),
 ]);
-const POLICIES: OneOf<CleanupPolicy> = OneOf(&[("delete", CleanupPolicy::Delete)]);
+const POLICIES: OneOf<CleanupPolicy> =
+    OneOf(&[("compact", CleanupPolicy::Compact), ("delete", CleanupPolicy::Delete)]);
+
+/// As in Kafka, this level stands for the fast compressor, and not for a level of the thorough one.
+const FAST_LZ4: i32 = 9;
 
 settings! {
     /// How a topic's logs check, keep and sync their records.
     TopicConfig {
         /// What `acks=all` waits for: a sync to the disk, or (as in Kafka) only the page cache.
         "ack.durability" | "log.ack.durability" => durability: Durability = "disk", DURABILITIES;
-        /// Whether retention deletes old segments. There is no compaction yet.
-        "cleanup.policy" | "log.cleanup.policy" => cleanup_policy: Option<CleanupPolicy> = "delete", NoneOr("", POLICIES);
+        /// `compact` keeps only the last record of each key. `delete` lets retention delete old segments.
+        "cleanup.policy" | "log.cleanup.policy" => cleanup_policy: Vec<CleanupPolicy> = "delete", ListOf(POLICIES);
         /// The level for batches that the broker compresses with gzip.
         "compression.gzip.level" | "compression.gzip.level" => gzip_level: Option<i32> = "-1", NoneOr("-1", Number(1..=9));
+        /// The level for batches that the broker compresses with lz4. As in Kafka, 9 is the fast
+        /// compressor, and any other is a level of the thorough one.
+        "compression.lz4.level" | "compression.lz4.level" => lz4_level: i32 = "9", Number(1..=17);
         /// The codec that batches are stored with. `producer` keeps each as it came.
         "compression.type" | "compression.type" => codec: Option<Codec> = "producer", NoneOr("producer", CODECS);
         /// The level for batches that the broker compresses with zstd.
         "compression.zstd.level" | "compression.zstd.level" => zstd_level: i32 = "3", Number(-131_072..=22);
+        /// How long a tombstone stays after compaction has first passed over it.
+        "delete.retention.ms" | "log.cleaner.delete.retention.ms" => tombstone_retention: Duration = "86400000", Millis(0);
+        /// Whether share groups may put the records here that they cannot deliver.
+        "errors.deadletterqueue.group.enable" => _takes_dead_letters: () = "false", Without(SHARE_GROUPS, "false");
+        /// The longest that a deleted segment's files may stay. They always go at once, since a
+        /// reader keeps its open file, and so retention frees a full disk without a wait.
+        "file.delete.delay.ms" | "log.segment.delete.delay.ms" => max_deletion_delay: Duration = "60000", Millis(0);
         /// Sync before answering, whatever `acks` says, once this many records are unsynced.
         "flush.messages" | "log.flush.interval.messages" => flush_messages: u64 = "9223372036854775807", Number(1..=MAX_LONG);
         /// Sync a record at most this long after it was appended.
@@ -65,10 +80,21 @@ settings! {
         "follower.replication.throttled.replicas" => throttled_followers: ReplicaSet = "", SomeReplicas;
         /// Bytes of log between two index entries.
         "index.interval.bytes" | "log.index.interval.bytes" => index_interval_bytes: usize = "4096", Number(0..=MAX_INT);
+        /// For tests: stands in for `segment.bytes`, and may be smaller than that allows.
+        "internal.segment.bytes" => test_segment_bytes: Option<usize> = "", NoneOr("", Number(1..=MAX_INT));
         /// The replicas that `leader.replication.throttled.rate` holds for while they lead.
         "leader.replication.throttled.replicas" => throttled_leaders: ReplicaSet = "", SomeReplicas;
+        /// How much of a tiered log stays on the node. -2 is `retention.bytes`.
+        "local.retention.bytes" | "log.local.retention.bytes" => _local_retention_bytes: () = "-2", Without(TIERED_STORAGE, "-2");
+        /// How long a tiered log's segments stay on the node. -2 is `retention.ms`.
+        "local.retention.ms" | "log.local.retention.ms" => _local_retention: () = "-2", Without(TIERED_STORAGE, "-2");
+        /// Compact a log, and close its segment for that, once a record has waited this long.
+        "max.compaction.lag.ms" | "log.cleaner.max.compaction.lag.ms" => max_compaction_lag: Duration = "9223372036854775807", Millis(1);
         /// The most that one compressed batch may expand to.
         "max.decompressed.batch.bytes" | "max.decompressed.batch.bytes" => max_expanded_bytes: usize = "134217728", Number(1..=MAX_INT - 8);
+        /// The most that one record of a compressed batch may expand to. It is checked as the batch
+        /// arrives, so lowering it never stops the compaction or the search of what is stored.
+        "max.decompressed.message.bytes" | "max.decompressed.message.bytes" => max_expanded_record_bytes: usize = "2147483639", Number(1..=MAX_INT - 8);
         /// The largest batch, as sent and as stored.
         "max.message.bytes" | "message.max.bytes" => max_batch_bytes: usize = "1048588", Number(0..=MAX_INT);
         /// How far ahead of the broker's clock a record's create time may be.
@@ -77,11 +103,28 @@ settings! {
         "message.timestamp.before.max.ms" | "log.message.timestamp.before.max.ms" => max_time_behind: Duration = "9223372036854775807", Millis(0);
         /// Whether records keep the producer's time or get the broker's.
         "message.timestamp.type" | "log.message.timestamp.type" => timestamp_type: TimestampType = "CreateTime", TIMESTAMP_TYPES;
+        /// Compact a log once this share of its closed segments' bytes has never been compacted.
+        "min.cleanable.dirty.ratio" | "log.cleaner.min.cleanable.ratio" => min_dirty_ratio: f64 = "0.5", Real(0.0..=1.0);
+        /// Leave a segment uncompacted while its newest record is younger than this.
+        "min.compaction.lag.ms" | "log.cleaner.min.compaction.lag.ms" => min_compaction_lag: Duration = "0", Millis(0);
         /// In-sync replicas that `acks=all` needs, and without which consumers see nothing new. `auto`
         /// is a majority. As in Kafka, a partition with fewer replicas than this needs them all.
         "min.insync.replicas" | "min.insync.replicas" => min_in_sync: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
+        /// Whether disk space is set aside from a segment's first write, 32 MiB or a thousandth of
+        /// the volume at a time. Otherwise that starts at 1 MiB, in steps that grow with the segment.
+        "preallocate" | "log.preallocate" => preallocates: bool = "false", BOOLEAN;
+        /// How much must follow a segment before it is copied to remote storage.
+        "remote.copy.lag.bytes" | "log.remote.copy.lag.bytes" => _remote_lag_bytes: () = "-1", Without(TIERED_STORAGE, "-1");
+        /// How old a segment must be before it is copied to remote storage.
+        "remote.copy.lag.ms" | "log.remote.copy.lag.ms" => _remote_lag: () = "0", Without(TIERED_STORAGE, "0");
+        /// Whether copying to remote storage is paused.
+        "remote.log.copy.disable" => _pauses_remote: () = "false", Without(TIERED_STORAGE, "false");
+        /// Whether remote segments are deleted when tiering is turned off.
+        "remote.log.delete.on.disable" => _deletes_remote: () = "false", Without(TIERED_STORAGE, "false");
+        /// Whether old segments move to remote storage.
+        "remote.storage.enable" => _is_tiered: () = "false", Without(TIERED_STORAGE, "false");
         /// Delete the oldest segments while a partition would still hold this much without them.
-        "retention.bytes" | "log.retention.bytes" => retention_bytes: Option<u64> = "-1", NoneOr("-1", Number(0..=MAX_LONG));
+        "retention.bytes" | "log.retention.bytes" => retention_bytes: Option<u64> = "-1", Limit;
         /// Delete a segment once its newest record is older than this.
         "retention.ms" | "log.retention.ms" => retention: Option<Duration> = "604800000", NoneOr("-1", Millis(0));
         /// Start a new segment before one grows past this.
@@ -97,53 +140,42 @@ settings! {
     }
 }
 
-/// Where a topic's value for a setting comes from. The numbers are Kafka's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic = 1,
-    Node = 4,
-    Default = 5,
-}
-
-/// The value that a topic has for one setting.
-pub struct Effective<'a> {
-    pub name: &'static str,
-    pub value: &'a str,
-    pub source: Source,
-}
-
 impl TopicConfig {
     /// The defaults, changed by a node's settings and then by a topic's own.
     pub fn resolve(node: &Overrides, topic: &Overrides) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         node.iter().chain(topic).try_for_each(|(name, value)| config.set(name, value))?;
+        config.segment_bytes = config.test_segment_bytes.unwrap_or(config.segment_bytes);
         Ok(config)
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
-        match Self::TABLE.iter().find(|setting| setting.name == name) {
-            Some(setting) => setting.apply(self, name, value),
-            None => Err(ConfigError::unknown(name, Self::TABLE.iter().map(|setting| setting.name))),
+        table::set(Self::TABLE, self, name, value)
+    }
+
+    /// Whether the settings can hold together.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        if self.min_compaction_lag > self.max_compaction_lag {
+            return Err(ConfigError::Conflict(format!(
+                "min.compaction.lag.ms is {}, and may not exceed max.compaction.lag.ms, which is {}",
+                self.min_compaction_lag.as_millis(),
+                self.max_compaction_lag.as_millis()
+            )));
         }
+        Ok(())
     }
 
-    /// Whether a setting's value is a list, which can be added to and taken from.
-    pub fn is_list(name: &str) -> bool {
-        name == "cleanup.policy" || name.ends_with(".throttled.replicas")
+    /// The setting whose default a node's setting gives.
+    pub fn name_for_twin(twin: &str) -> Option<&'static str> {
+        Some(Self::with_twin(twin)?.name)
     }
 
-    pub fn describe<'a>(
-        node: &'a Overrides,
-        topic: &'a Overrides,
-    ) -> impl Iterator<Item = Effective<'a>> {
-        Self::TABLE.iter().map(|setting| {
-            let (value, source) = match (topic.get(setting.name), node.get(setting.name)) {
-                (Some(value), _) => (value.as_str(), Source::Topic),
-                (None, Some(value)) => (value.as_str(), Source::Node),
-                (None, None) => (setting.default, Source::Default),
-            };
-            Effective { name: setting.name, value, source }
-        })
+    pub(super) fn with_twin(twin: &str) -> Option<&'static Setting<Self>> {
+        Self::TABLE.iter().find(|setting| setting.node_twin == Some(twin))
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.cleanup_policy.contains(&CleanupPolicy::Compact)
     }
 
     pub fn flushes_by_count(&self) -> bool {
@@ -154,11 +186,15 @@ impl TopicConfig {
     pub fn rules(&self, now: Timestamp) -> Rules {
         let earliest = Timestamp(now.0.saturating_sub(self.max_time_behind.as_millis() as i64));
         let latest = Timestamp(now.0.saturating_add(self.max_time_ahead.as_millis() as i64));
-        let level =
-            |codec| if codec == Codec::Zstd { Some(self.zstd_level) } else { self.gzip_level };
+        let level = |codec| match codec {
+            Codec::Zstd => Some(self.zstd_level),
+            Codec::Lz4 => Some(self.lz4_level).filter(|&level| level != FAST_LZ4),
+            _ => self.gzip_level,
+        };
         Rules {
             max_batch_bytes: self.max_batch_bytes,
             max_expanded_bytes: self.max_expanded_bytes,
+            max_expanded_record_bytes: self.max_expanded_record_bytes,
             create_times: (self.timestamp_type == TimestampType::CreateTime)
                 .then_some(earliest..=latest),
             compression: self.codec.map(|codec| Compression { codec, level: level(codec) }),

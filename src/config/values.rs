@@ -16,6 +16,34 @@ pub trait Parser {
 
     /// What is accepted, to follow the word "give".
     fn expected(&self) -> String;
+
+    fn kind(&self) -> Kind {
+        Kind::Text
+    }
+
+    /// A valid value as Kafka spells it. Clients compare what they read back, and copy it to Kafka.
+    fn spelled(&self, text: &str) -> String {
+        match self.kind() {
+            Kind::Boolean => text.to_ascii_lowercase(),
+            Kind::List => items(text).collect::<Vec<_>>().join(","),
+            _ => text.to_owned(),
+        }
+    }
+}
+
+/// The type that clients are told a setting has. The numbers are Kafka's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Boolean = 1,
+    Text = 2,
+    Int = 3,
+    Long = 5,
+    Double = 6,
+    List = 7,
+}
+
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Kafka's largest `int` and `long`.
@@ -37,6 +65,32 @@ impl<T: FromStr + PartialOrd + Display> Parser for Number<T> {
             end => format!("a whole number from {} to {end}", self.0.start()),
         }
     }
+
+    fn kind(&self) -> Kind {
+        if self.0.end().to_string().parse::<i32>().is_ok() { Kind::Int } else { Kind::Long }
+    }
+}
+
+/// A number that may have a fraction.
+pub struct Real(pub RangeInclusive<f64>);
+
+impl Parser for Real {
+    type Value = f64;
+
+    fn parse(&self, text: &str) -> Option<f64> {
+        Number(self.0.clone()).parse(text)
+    }
+
+    fn expected(&self) -> String {
+        match *self.0.end() {
+            f64::MAX => format!("a number from {}", self.0.start()),
+            end => format!("a number from {} to {end}", self.0.start()),
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Double
+    }
 }
 
 /// A number of milliseconds, at least this one.
@@ -51,6 +105,67 @@ impl Parser for Millis {
 
     fn expected(&self) -> String {
         Number(self.0..=MAX_LONG).expected()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Long
+    }
+}
+
+/// Like [`Millis`], where Kafka has an `int`.
+pub struct IntMillis(pub u64);
+
+impl Parser for IntMillis {
+    type Value = Duration;
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        Number(self.0..=MAX_INT as u64).parse(text).map(Duration::from_millis)
+    }
+
+    fn expected(&self) -> String {
+        Number(self.0..=MAX_INT as u64).expected()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Int
+    }
+}
+
+/// A limit, or any negative number for none.
+pub struct Limit;
+
+impl Parser for Limit {
+    type Value = Option<u64>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        Some(text.parse::<i64>().ok()?.try_into().ok())
+    }
+
+    fn expected(&self) -> String {
+        "a whole number, negative for no limit".to_owned()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Long
+    }
+}
+
+/// For a setting of a feature that we lack: that feature, and the one value that asks nothing of it.
+pub struct Without(pub &'static str, pub &'static str);
+
+impl Parser for Without {
+    type Value = ();
+
+    fn parse(&self, text: &str) -> Option<()> {
+        text.eq_ignore_ascii_case(self.1).then_some(())
+    }
+
+    fn expected(&self) -> String {
+        format!("{}, since this release has no {}", self.1, self.0)
+    }
+
+    fn kind(&self) -> Kind {
+        if BOOLEAN.parse(self.1).is_some() { Kind::Boolean } else { Kind::Long }
     }
 }
 
@@ -67,6 +182,10 @@ impl Parser for Seconds {
     fn expected(&self) -> String {
         Number(1..=MAX_LONG).expected()
     }
+
+    fn kind(&self) -> Kind {
+        Kind::Long
+    }
 }
 
 /// A word that means "none", or what the other parser takes.
@@ -81,6 +200,14 @@ impl<P: Parser> Parser for NoneOr<P> {
 
     fn expected(&self) -> String {
         format!("{}, or {}", self.1.expected(), if self.0.is_empty() { "nothing" } else { self.0 })
+    }
+
+    fn kind(&self) -> Kind {
+        self.1.kind()
+    }
+
+    fn spelled(&self, text: &str) -> String {
+        if text.eq_ignore_ascii_case(self.0) { self.0.to_owned() } else { self.1.spelled(text) }
     }
 }
 
@@ -98,6 +225,15 @@ impl<T: Copy> Parser for OneOf<T> {
     fn expected(&self) -> String {
         let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
         words.join(" or ")
+    }
+
+    fn kind(&self) -> Kind {
+        if self.expected() == BOOLEAN.expected() { Kind::Boolean } else { Kind::Text }
+    }
+
+    fn spelled(&self, text: &str) -> String {
+        let mut words = self.0.iter().map(|&(word, _)| word);
+        words.find(|word| word.eq_ignore_ascii_case(text)).unwrap_or(text).to_owned()
     }
 }
 
@@ -127,6 +263,10 @@ impl Parser for OneDirectory {
 
     fn expected(&self) -> String {
         "one directory, with no comma in its path".to_owned()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::List
     }
 }
 
@@ -202,12 +342,42 @@ impl<P: Parser> Parser for ListOf<P> {
     type Value = Vec<P::Value>;
 
     fn parse(&self, text: &str) -> Option<Self::Value> {
-        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-        items.map(|item| self.0.parse(item)).collect()
+        items(text).map(|item| self.0.parse(item)).collect()
     }
 
     fn expected(&self) -> String {
         format!("{}, or several with commas between them", self.0.expected())
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn spelled(&self, text: &str) -> String {
+        items(text).map(|item| self.0.spelled(item)).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// A list that has at least one item.
+pub struct NonEmpty<P>(pub ListOf<P>);
+
+impl<P: Parser> Parser for NonEmpty<P> {
+    type Value = Vec<P::Value>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        self.0.parse(text).filter(|items| !items.is_empty())
+    }
+
+    fn expected(&self) -> String {
+        self.0.expected()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn spelled(&self, text: &str) -> String {
+        self.0.spelled(text)
     }
 }
 
@@ -247,6 +417,10 @@ impl Parser for SomeReplicas {
     fn expected(&self) -> String {
         "any number of PARTITION:NODE with commas between them, or *".to_owned()
     }
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
 }
 
 /// More would slow every commit, and add next to no safety.
@@ -274,6 +448,10 @@ impl Parser for Voters {
             "up to {MAX_VOTERS} of ID@HOST:PORT with commas between them, no two with the same id or address"
         )
     }
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
 }
 
 /// One listener, of the only kind that there is.
@@ -297,5 +475,13 @@ impl Parser for Listener {
     fn expected(&self) -> String {
         let reachable = if self.advertised { " that clients can reach" } else { "" };
         format!("one PLAINTEXT://HOST:PORT{reachable} (this release has no TLS or SASL)")
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::List
+    }
+
+    fn spelled(&self, text: &str) -> String {
+        format!("PLAINTEXT://{}", text.split_once("://").map_or(text, |(_, address)| address))
     }
 }

@@ -3,6 +3,7 @@
 use super::decide::Decision;
 use super::election::Revision;
 use super::{Broker, Image, Outcome, Record, Refusal};
+use crate::config::Overrides;
 use crate::replication::BrokerEpoch;
 use crate::zab::NodeId;
 
@@ -16,7 +17,7 @@ impl Image {
         }
         let is_wiped = known.is_some_and(|known| known.directory != broker.directory);
         let was_clean = known.is_some_and(|known| Some(known.epoch) == clean_stop);
-        let epoch = BrokerEpoch(known.map_or(0, |known| known.epoch.0 + 1));
+        let epoch = known.map_or(self.first_broker_epoch, |known| BrokerEpoch(known.epoch.0 + 1));
         let broker = Broker { epoch, is_fenced: true, is_leaving: false, ..broker };
         let records = self.with_broker(broker, |partition| {
             partition.testimonies.retain(|(teller, _)| *teller != node);
@@ -31,6 +32,24 @@ impl Image {
             records,
             Some(lost.count()).filter(|&count| count > 0).map_or(Outcome::Done, Outcome::Emptied),
         ))
+    }
+
+    /// Only one that is of no use any more can be forgotten. A live broker would register again, a
+    /// voter counts as a broker anyway, and elections need to know which disk a replica was on.
+    pub(super) fn unregister(&self, node: NodeId, voters: &[NodeId]) -> Decision {
+        let broker = self.brokers.get(&node).ok_or(Refusal::UnknownBroker(node))?;
+        match self.loads.get(&node) {
+            _ if !broker.is_fenced => return Err(Refusal::StillRunning(node)),
+            _ if voters.contains(&node) => return Err(Refusal::StillVoting(node)),
+            Some(load) => return Err(Refusal::StillHolding(node, load.replicas)),
+            None => {}
+        }
+        let records = vec![
+            Record::BrokerEpochsTaken(self.first_broker_epoch.max(BrokerEpoch(broker.epoch.0 + 1))),
+            Record::NodeConfigured(Some(node), Overrides::new()),
+            Record::BrokerUnregistered(node),
+        ];
+        Ok((records, Outcome::Done))
     }
 
     pub(super) fn change_broker(

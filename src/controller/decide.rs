@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::{MAX_CONFIGURED_GROUPS, MAX_GROUP_ID_BYTES};
 use super::topics::MAX_PARTITIONS;
 use super::{
-    Broker, Election, Image, MAX_PARTITIONS_AT_ONCE, MorePartitions, NewTopic, Reconfiguration,
-    Record, Topic, TopicRef,
+    Broker, Election, FeatureUpdate, Image, MAX_PARTITIONS_AT_ONCE, MorePartitions, NewTopic,
+    Reconfiguration, Record, Topic, TopicRef,
 };
 use crate::record::{LeaderEpoch, ProducerId};
 use crate::replication::{BrokerEpoch, PartitionState, Petition, Replicas};
@@ -45,6 +46,15 @@ pub enum Command {
     },
     AddPartitions(MorePartitions),
     Configure(Reconfiguration),
+    UnregisterBroker {
+        node: NodeId,
+        voters: Vec<NodeId>,
+    },
+    /// All of them, or none.
+    UpdateFeatures {
+        updates: Vec<FeatureUpdate>,
+        validate_only: bool,
+    },
 }
 
 impl Command {
@@ -58,6 +68,8 @@ impl Command {
                 | Self::Reassign { .. }
                 | Self::AddPartitions(_)
                 | Self::Configure(_)
+                | Self::UnregisterBroker { .. }
+                | Self::UpdateFeatures { .. }
         )
     }
 }
@@ -110,7 +122,7 @@ pub enum Refusal {
     #[error("{0}")]
     Config(String),
     #[error("{0}")]
-    FixedSetting(String),
+    NodeSetting(String),
     #[error("there is no broker {0}")]
     UnknownBroker(NodeId),
     #[error("the topic has no such partition")]
@@ -133,6 +145,18 @@ pub enum Refusal {
     NotMoving,
     #[error("too few of the earlier replicas have all the records; wait until they are in sync")]
     CannotGoBack,
+    #[error(
+        "{MAX_CONFIGURED_GROUPS} groups may have settings, if their ids have at most {MAX_GROUP_ID_BYTES} bytes"
+    )]
+    TooManyGroupSettings,
+    #[error("{0}")]
+    Feature(String),
+    #[error("broker {0} is running; stop it first")]
+    StillRunning(NodeId),
+    #[error("node {0} is a voter; run `ringwater quorum remove {0}` first")]
+    StillVoting(NodeId),
+    #[error("broker {0} has {1} replicas; run `ringwater rebalance --remove {0}` first")]
+    StillHolding(NodeId, usize),
 }
 
 pub(super) type Decision = Result<(Vec<Record>, Outcome), Refusal>;
@@ -202,6 +226,10 @@ impl Image {
             Command::Reassign { partition, target: None, .. } => self.call_move_off(partition),
             Command::AddPartitions(more) => self.add_partitions(more),
             Command::Configure(reconfiguration) => self.configure(reconfiguration),
+            Command::UnregisterBroker { node, voters } => self.unregister(node, &voters),
+            Command::UpdateFeatures { updates, validate_only } => {
+                self.update_features(updates, validate_only)
+            }
             Command::CreateTopic(topic) => self.create_topic(topic),
             Command::DeleteTopic(topic) => self.delete_topic(&topic),
             Command::TakeProducerIds => {

@@ -22,7 +22,7 @@ use crate::storage::{PartitionId, PartitionKey};
 use crate::zab::NodeId;
 
 /// The topic settings that these rules go by.
-const SETTINGS: [&str; 3] =
+pub(super) const SETTINGS: [&str; 3] =
     ["ack.durability", "min.insync.replicas", "unclean.leader.election.enable"];
 
 /// A partition's next state, while it is being worked out.
@@ -257,10 +257,10 @@ impl<'a> Revision<'a> {
 
     /// Only [`SETTINGS`] are filled in.
     fn config_on(&self, node: NodeId) -> TopicConfig {
-        let defaults = self.image.brokers.get(&node).map(|broker| &broker.topic_defaults);
+        let defaults = self.image.topic_defaults(Some(node));
         let mut config = TopicConfig::default();
         for name in SETTINGS {
-            if let Some(value) = self.overrides.get(name).or_else(|| defaults?.get(name)) {
+            if let Some(value) = self.overrides.get(name).or_else(|| defaults.get(name)) {
                 config.set(name, value).expect("settings are checked before they are stored");
             }
         }

@@ -41,6 +41,13 @@ pub struct Topic {
     pub partitions: Vector<PartitionState>,
 }
 
+impl Topic {
+    /// Whether a coordinator keeps its state in it.
+    pub fn is_internal(&self) -> bool {
+        matches!(&*self.name, "__consumer_offsets" | "__transaction_state")
+    }
+}
+
 /// Stored in the quorum's log, in postcard's encoding. Never change a variant, or a type that one
 /// holds; add a new variant at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,6 +66,11 @@ pub enum Record {
     TopicConfigured(TopicId, Overrides),
     /// Without a node, for all of them.
     NodeConfigured(Option<NodeId>, Overrides),
+    GroupConfigured(String, Overrides),
+    FeatureChanged(String, i16),
+    BrokerUnregistered(NodeId),
+    /// An epoch below this one may have been that of a broker that is unregistered.
+    BrokerEpochsTaken(BrokerEpoch),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,6 +79,10 @@ pub struct Image {
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     /// What has been changed while nodes run: for all of them, and for single ones.
     pub node_overrides: OrdMap<Option<NodeId>, Overrides>,
+    /// The settings of single groups, by their ids.
+    pub group_overrides: OrdMap<String, Overrides>,
+    /// The levels of the features that have been changed.
+    pub(super) features: OrdMap<String, i16>,
     /// By name, with '_' for each '.': Kafka allows no two names that differ only in those.
     names: OrdMap<String, TopicId>,
     /// The last few that were deleted, oldest first, and the same for looking up.
@@ -76,6 +92,8 @@ pub struct Image {
     pub(super) loads: OrdMap<NodeId, Load>,
     pub(super) partition_count: usize,
     pub(super) next_producer_id: ProducerId,
+    /// For a node that is not registered.
+    pub(super) first_broker_epoch: BrokerEpoch,
 }
 
 /// How many partitions prefer a broker as their leader, and how many have a replica on it.
@@ -154,8 +172,14 @@ impl Image {
                 Arc::make_mut(&mut self.topics[&topic]).overrides = overrides;
             }
             Record::NodeConfigured(node, overrides) => {
-                drop(self.node_overrides.insert(node, overrides))
+                put(&mut self.node_overrides, node, overrides)
             }
+            Record::GroupConfigured(group, overrides) => {
+                put(&mut self.group_overrides, group, overrides)
+            }
+            Record::FeatureChanged(name, level) => drop(self.features.insert(name, level)),
+            Record::BrokerUnregistered(node) => drop(self.brokers.remove(&node)),
+            Record::BrokerEpochsTaken(first) => self.first_broker_epoch = first,
             Record::ProducerIdsTaken(next) => self.next_producer_id = next,
         }
     }
@@ -182,13 +206,25 @@ impl Image {
             .node_overrides
             .iter()
             .map(|(node, overrides)| Record::NodeConfigured(*node, overrides.clone()));
+        let groups = self.group_overrides.clone().into_iter();
+        let features = self.features.clone().into_iter();
         brokers
+            .chain([Record::BrokerEpochsTaken(self.first_broker_epoch)])
             .chain(settings)
+            .chain(groups.map(|(group, overrides)| Record::GroupConfigured(group, overrides)))
+            .chain(features.map(|(name, level)| Record::FeatureChanged(name, level)))
             .chain(topics)
             .chain(deleted)
             .chain([Record::ProducerIdsTaken(self.next_producer_id)])
             .collect()
     }
+}
+
+fn put<K: Ord + Clone>(all: &mut OrdMap<K, Overrides>, key: K, overrides: Overrides) {
+    match overrides.is_empty() {
+        true => all.remove(&key),
+        false => all.insert(key, overrides),
+    };
 }
 
 fn name_key(name: &str) -> String {

@@ -7,6 +7,7 @@
 mod brokers;
 mod decide;
 mod election;
+mod features;
 mod fencing;
 mod image;
 mod partitions;
@@ -22,10 +23,11 @@ use std::sync::Arc;
 use futures_util::future::{Either, join3, select};
 
 pub use self::decide::{Command, Outcome, Refusal};
+pub use self::features::{FEATURES, FeatureUpdate};
 use self::fencing::Absences;
 pub use self::image::{Broker, Image, Record, Topic};
 pub use self::partitions::Election;
-pub use self::placement::Placement;
+pub use self::placement::{DEFAULT_REPLICAS, Placement};
 use self::preference::Preferences;
 use self::report::Reporter;
 pub use self::settings::{Edit, Reconfiguration, Resource};

@@ -14,7 +14,7 @@ use crate::replication::Replicas;
 use crate::zab::NodeId;
 
 /// Or as many as there are nodes.
-const DEFAULT_REPLICAS: usize = 3;
+pub const DEFAULT_REPLICAS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Placement {

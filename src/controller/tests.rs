@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::HostPort;
+use crate::config::{GroupBounds, HostPort};
 use crate::record::LeaderEpoch;
 use crate::replication::{BrokerEpoch, Replicas};
 use crate::storage::{TopicId, TopicName};
@@ -56,6 +56,20 @@ fn create(number: u128, name: &str, partitions: u32) -> Command {
     })
 }
 
+fn configure(resource: Resource, name: &str, value: &str, replaces: bool) -> Command {
+    Command::Configure(Reconfiguration {
+        resource,
+        edits: vec![(name.into(), Edit::Set(value.into()))],
+        replaces,
+        validate_only: false,
+        bounds: GroupBounds::of(&NodeConfig::default()),
+    })
+}
+
+fn configure_group(id: impl ToString) -> Command {
+    configure(Resource::Group(id.to_string()), "consumer.session.timeout.ms", "50000", false)
+}
+
 fn spread(image: &Image, partitions: u32, replicas: u16) -> Result<Vec<Replicas>, Refusal> {
     image.place(Placement::Spread { partitions, replicas: Some(replicas) }, &[])
 }
@@ -74,7 +88,17 @@ fn unevenness(brokers: usize, nodes: impl Iterator<Item = NodeId>) -> usize {
 
 #[test]
 fn a_snapshot_builds_the_same_image() {
-    let mut image = cluster([None, None]);
+    let mut image = cluster([None; 3]);
+    let off = FeatureUpdate { name: "group.version".into(), level: 0, is_downgrade: true };
+    for command in [
+        Command::FenceBroker(NodeId(2), BrokerEpoch(0)),
+        Command::UnregisterBroker { node: NodeId(2), voters: Vec::new() },
+        Command::UpdateFeatures { updates: vec![off], validate_only: false },
+        configure(Resource::Node(None), "log.retention.ms", "5", false),
+        configure_group("readers"),
+    ] {
+        apply(&mut image, command).unwrap();
+    }
     let delete = Command::DeleteTopic(TopicRef::Name("gone".into()));
     let (ids, restart) = (Command::TakeProducerIds, register(1, 1, None));
     for command in [create(1, "a.b", 1), create(2, "gone", 2), delete, ids, restart] {
@@ -85,8 +109,42 @@ fn a_snapshot_builds_the_same_image() {
         .replay(&postcard::from_bytes(&postcard::to_stdvec(&image.snapshot()).unwrap()).unwrap());
 
     assert_eq!(rebuilt, image);
+    assert!(Image::default().serves_consumer_protocol() && !rebuilt.serves_consumer_protocol());
     assert_eq!(apply(&mut rebuilt, Command::TakeProducerIds), Ok(Outcome::ProducerIds(1000..2000)));
     assert!(matches!(apply(&mut rebuilt, create(3, "a_b", 1)), Err(Refusal::NameCollides(_))));
+}
+
+#[test]
+fn the_topic_of_offsets_stays_compacted_and_synced() {
+    let (mut image, name) = (cluster([None]), "__consumer_offsets");
+    let Ok(Outcome::Topic(like)) = image.decide(vec![create(1, "like", 1)]).1.remove(0) else {
+        panic!()
+    };
+    let overrides = [("cleanup.policy", "compact"), ("ack.durability", "disk")];
+    let overrides = overrides.map(|(name, value)| (name.into(), value.into())).into();
+    let topic = Topic { name: TopicName::new(name).unwrap(), overrides, ..(*like).clone() };
+    image.replay(&vec![Record::TopicCreated(topic.into())]);
+
+    for (setting, value, replaces, is_allowed) in [
+        ("cleanup.policy", "compact,delete", false, false),
+        ("cleanup.policy", "", false, false),
+        ("ack.durability", "page-cache", false, false),
+        ("cleanup.policy", "compact", true, false),
+        ("segment.ms", "1000", false, true),
+    ] {
+        let change = configure(Resource::Topic(name.into()), setting, value, replaces);
+        assert_eq!(apply(&mut image, change).is_ok(), is_allowed, "{setting}={value}");
+    }
+}
+
+#[test]
+fn only_so_many_groups_have_settings() {
+    let mut image = Image::default();
+    for group in 0..settings::MAX_CONFIGURED_GROUPS {
+        apply(&mut image, configure_group(group)).unwrap();
+    }
+    assert_eq!(apply(&mut image, configure_group("more")), Err(Refusal::TooManyGroupSettings));
+    assert_eq!(apply(&mut image, configure_group(0)), Ok(Outcome::Done));
 }
 
 #[test]

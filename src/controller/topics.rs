@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
-use super::settings::check_topic_settings;
 use super::{Image, Outcome, Placement, Record, Refusal, Topic};
 use crate::config::Overrides;
 use crate::replication::{PartitionState, Replicas};
@@ -61,7 +60,7 @@ impl Image {
             }
             None => {}
         }
-        check_topic_settings(&overrides)?;
+        self.check_topic_settings(&overrides)?;
         let partitions = self.new_partitions(placement, &overrides, &voters)?.collect();
         let topic = Arc::new(Topic { id, name, overrides, partitions });
         let records =

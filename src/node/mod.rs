@@ -76,6 +76,7 @@ impl Node {
         config: NodeConfig,
         watch: impl FnMut(&Peer<Image>) + Send + 'static,
     ) -> Result<Self, NodeError> {
+        config.check()?;
         let network = quorum::listen(&config).await?;
         let listener = listen::bind(&config.listener, "--listen").await?;
         let http_listener = match &config.http_listener {

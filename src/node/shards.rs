@@ -13,7 +13,6 @@ use crate::replication::Throttles;
 use crate::runtime;
 use crate::runtime::mailbox::Mailbox;
 use crate::storage::DataDir;
-use crate::zab::NodeId;
 
 /// They take mail before they have started.
 pub struct Shards {
@@ -23,7 +22,6 @@ pub struct Shards {
 }
 
 pub struct Publisher {
-    config: NodeConfig,
     shards: Rc<[ShardAddress]>,
     placer: Placer,
     throttles: Arc<Throttles>,
@@ -48,10 +46,10 @@ impl Shards {
         registration: &Registration,
     ) -> Publisher {
         let Self { config, addresses, inboxes } = self;
-        let mut placer =
-            Placer::new(NodeId(config.node_id), inboxes.len(), config.topic_defaults.clone());
+        let mut placer = Placer::new(&config, inboxes.len());
         let (topics, throttles, cpus) =
-            (placer.update(registration.metadata()), Arc::default(), runtime::cpus());
+            (placer.update(registration.metadata()), Arc::<Throttles>::default(), runtime::cpus());
+        set_rates(&throttles, &topics.config);
         for (index, inbox) in inboxes.into_iter().enumerate() {
             let plan = ShardPlan {
                 id: ShardId::new(index),
@@ -69,7 +67,7 @@ impl Shards {
                 NodeError::DiskFailed(plan.run().await)
             });
         }
-        Publisher { config, shards: addresses.into(), placer, throttles }
+        Publisher { shards: addresses.into(), placer, throttles }
     }
 }
 
@@ -84,21 +82,19 @@ impl Publisher {
         mut publications: Mailbox<Arc<Metadata>>,
         registration: Rc<Registration>,
     ) {
-        self.set_throttles(&registration.metadata());
         loop {
             let first = publications.receive().await;
             let metadata =
                 std::iter::from_fn(|| publications.try_receive()).last().unwrap_or(first);
-            self.set_throttles(&metadata);
             let update = self.placer.update(metadata.clone());
+            set_rates(&self.throttles, &update.config);
             self.shards.iter().for_each(|shard| shard.publish(update.clone()));
             registration.update(metadata);
         }
     }
+}
 
-    fn set_throttles(&self, metadata: &Metadata) {
-        let config = metadata.image.running_config(self.config.clone());
-        self.throttles.leader.set_rate(config.leader_throttle);
-        self.throttles.follower.set_rate(config.follower_throttle);
-    }
+fn set_rates(throttles: &Throttles, config: &NodeConfig) {
+    throttles.leader.set_rate(config.leader_throttle);
+    throttles.follower.set_rate(config.follower_throttle);
 }

@@ -15,6 +15,8 @@ pub struct Rules {
     /// Holds for the batch as sent, and again after recompression.
     pub max_batch_bytes: usize,
     pub max_expanded_bytes: usize,
+    /// For each record of a compressed batch, without its length.
+    pub max_expanded_record_bytes: usize,
     /// The create times that records may have; `None` where the log will stamp its own time.
     pub create_times: Option<RangeInclusive<Timestamp>>,
     /// The codec to store; `None` keeps the producer's.
@@ -49,6 +51,13 @@ impl Checker {
         let (codec, body) = (header.codec(), &bytes[HEADER_BYTES..]);
         let plain = self.decompressor.expand(codec, body, rules.max_expanded_bytes)?;
         let max_timestamp = check_records(header, plain, rules)?;
+        let limit_bytes = rules.max_expanded_record_bytes;
+        require(
+            codec == Codec::None
+                || plain.len() <= limit_bytes
+                || Records::new(header, plain).sizes().all(|size_bytes| size_bytes <= limit_bytes),
+            "a record expands to more than max.decompressed.message.bytes",
+        )?;
         let header_is_right =
             max_timestamp == header.max_timestamp() && !header.is_log_append_time();
 

@@ -13,6 +13,9 @@ const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
+/// Below this, lz4's frames use the fast compressor.
+const LEAST_THOROUGH_LZ4: i32 = 2;
+
 /// How a batch's records are compressed. The numbers are the ones in its attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Codec {
@@ -36,7 +39,7 @@ impl Codec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Compression {
     pub codec: Codec,
-    /// For gzip and zstd; `None` is the codec's own default.
+    /// For gzip, lz4 and zstd; `None` is the codec's own default.
     pub level: Option<i32>,
 }
 
@@ -71,8 +74,17 @@ impl Compression {
                     out.write_all(&block)
                 })
             }
+            // The Java consumer cannot read linked blocks. Only the C library has levels.
+            Codec::Lz4 if let Some(level) = self.level => {
+                let mut encoder = ::lz4::EncoderBuilder::new()
+                    .block_mode(::lz4::BlockMode::Independent)
+                    .block_size(::lz4::BlockSize::Max64KB)
+                    .level(level.max(LEAST_THOROUGH_LZ4) as u32)
+                    .build(out)?;
+                encoder.write_all(plain)?;
+                encoder.finish().1
+            }
             Codec::Lz4 => {
-                // The Java consumer cannot read linked blocks.
                 let frame = FrameInfo::new()
                     .block_mode(BlockMode::Independent)
                     .block_size(BlockSize::Max64KB);

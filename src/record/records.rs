@@ -38,6 +38,11 @@ impl<'a> Records<'a> {
         Self { log_append_time: None, ..self }
     }
 
+    /// The bytes of each record, without its length.
+    pub(super) fn sizes(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || Some(self.rest.bytes()??.len()))
+    }
+
     #[inline(always)]
     fn decode(&mut self) -> Option<Record<'a>> {
         let mut fields = Fields(self.rest.bytes()??);

@@ -46,6 +46,7 @@ fn rules() -> Rules {
     Rules {
         max_batch_bytes: 1 << 20,
         max_expanded_bytes: 1 << 20,
+        max_expanded_record_bytes: 1 << 20,
         create_times: Some(Timestamp(0)..=Timestamp(1 << 50)),
         compression: None,
     }

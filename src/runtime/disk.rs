@@ -69,6 +69,7 @@ pub(super) trait FileSystem: Send + Sync {
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     fn capacity_bytes(&self, path: &Path) -> io::Result<u64>;
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
     fn max_open_files(&self) -> usize;
 }
 
@@ -142,6 +143,11 @@ impl Disk {
     /// The size of the volume that holds `path`.
     pub fn capacity_bytes(&self, path: &Path) -> Result<u64, FileError> {
         self.0.capacity_bytes(path).map_err(FileError::about("measure", path))
+    }
+
+    /// How much of that volume a process without privileges may still fill.
+    pub fn free_bytes(&self, path: &Path) -> Result<u64, FileError> {
+        self.0.free_bytes(path).map_err(FileError::about("measure", path))
     }
 
     /// How many files and sockets the process may have open. This does not block.

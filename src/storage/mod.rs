@@ -50,6 +50,7 @@ pub use id::{Id, PartitionId, PartitionKey, TopicId, TopicName};
 #[doc(hidden)] // For the benchmarks.
 pub use index::{Index, Landmark};
 pub use log::{Appended, Found, Log, Piece, ReadLimits, Slice};
+pub use producers::ActiveProducer;
 pub use store::{Share, Store};
 
 use crate::record::Offset;

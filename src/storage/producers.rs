@@ -33,6 +33,16 @@ struct Sent {
     appended: Timestamp,
 }
 
+/// An idempotent producer, as of its last batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveProducer {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    /// By the broker's clock.
+    pub appended: Timestamp,
+}
+
 /// Sequence numbers wrap from `i32::MAX` to 0.
 fn sequence_after(sequence: i32, count: u32) -> i32 {
     sequence.wrapping_add_unsigned(count) & i32::MAX
@@ -79,6 +89,14 @@ impl Producers {
             appended: if header.is_log_append_time() { header.max_timestamp() } else { now },
         };
         self.remember(id, epoch, sent);
+    }
+
+    pub fn active(&self) -> Vec<ActiveProducer> {
+        let describe = |(&id, history): (_, &History)| {
+            let Sent { last_sequence, appended, .. } = *history.last();
+            ActiveProducer { id, epoch: history.epoch, last_sequence, appended }
+        };
+        self.0.iter().map(describe).collect()
     }
 
     pub fn expire(&mut self, now: Timestamp, after: Duration) {

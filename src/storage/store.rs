@@ -184,6 +184,8 @@ impl Store {
         self.shared.logs.take();
         files
     }
+
+    pub fn set_config(&self, _: NodeConfig) {}
 }
 
 impl Drop for Store {
@@ -296,8 +298,10 @@ impl Shared {
     }
 
     async fn keep_retention(self: Rc<Self>) {
+        let interval = self.config.retention_check_interval;
+        let mut pause = self.config.first_retention_delay.min(interval);
         loop {
-            runtime::sleep(self.config.retention_check_interval).await;
+            runtime::sleep(std::mem::replace(&mut pause, interval)).await;
             for (count, log) in self.open_logs().into_iter().enumerate() {
                 match log.apply_retention().await {
                     Ok(()) | Err(StorageError::Closed) => {}

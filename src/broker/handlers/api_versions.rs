@@ -1,11 +1,14 @@
 //! ApiVersions: what this broker serves.
 
 use bytes::BytesMut;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::broker::api::{APIS, Api};
 use crate::broker::request::{Fault, Request};
+use crate::controller::FEATURES;
 use crate::protocol::ErrorCode;
 use crate::protocol::Key::Kafka;
 
@@ -25,10 +28,34 @@ pub async fn handle(mut request: Request, body: BytesMut) -> Result<(), Fault> {
     request.respond_with(&match check(&request, &request.decode(body)?) {
         Ok(()) => {
             let public = APIS.iter().filter(|api| matches!(api.key, Kafka(_)));
-            response.with_api_keys(public.map(describe).collect())
+            with_features(response, &request).with_api_keys(public.map(describe).collect())
         }
         Err(error) => response.with_error_code(error.code()),
     })
+}
+
+fn with_features(response: ApiVersionsResponse, request: &Request) -> ApiVersionsResponse {
+    let metadata = request.shard().metadata();
+    // Clients from before version 4 fail on a range that starts at 0.
+    let supported = FEATURES.iter().filter(|it| request.version() >= 4 || *it.levels.start() > 0);
+    let supported = supported.map(|feature| {
+        SupportedFeatureKey::default()
+            .with_name(feature.name.into())
+            .with_min_version(*feature.levels.start())
+            .with_max_version(*feature.levels.end())
+    });
+    let levels = FEATURES.iter().map(|feature| (feature.name, metadata.image.level_of(feature)));
+    let finalized = levels.filter(|&(_, level)| level > 0).map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    let (epoch, counter) = (metadata.version.epoch().0, metadata.version.counter());
+    response
+        .with_supported_features(supported.collect())
+        .with_finalized_features_epoch(i64::from(epoch) << 32 | i64::from(counter))
+        .with_finalized_features(finalized.collect())
 }
 
 fn check(request: &Request, asked: &ApiVersionsRequest) -> Result<(), ErrorCode> {

@@ -1,5 +1,7 @@
 //! CreatePartitions. It is answered once this node's metadata shows the partitions.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
@@ -10,9 +12,14 @@ use crate::broker::request::Request;
 use crate::controller::{Command, MAX_PARTITIONS_AT_ONCE, MorePartitions, Refusal};
 use crate::protocol::{ErrorCode, Failure};
 
-pub async fn handle(request: &Request, asked: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub async fn handle(
+    request: &Request,
+    mut asked: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
     let metadata = request.shard().metadata();
-    let repeats = repeated(asked.topics.iter().map(|topic| &topic.name));
+    let repeats = repeated(asked.topics.iter().map(|topic| topic.name.clone()));
+    let mut answered = BTreeSet::new();
+    asked.topics.retain(|topic| answered.insert(topic.name.clone()));
     let mut added = 0;
     let command = |topic: &CreatePartitionsTopic| {
         if repeats.contains(&topic.name) {

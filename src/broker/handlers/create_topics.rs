@@ -6,10 +6,11 @@ use kafka_protocol::messages::create_topics_response::{
 };
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::{message, nodes, repeated, sift, text};
+use super::settings::describe_topic;
+use super::{message, nodes, repeated, sift};
 use crate::broker::petition::patience;
 use crate::broker::request::Request;
-use crate::config::{NodeConfig, Overrides, TopicConfig};
+use crate::config::{Layers, NodeConfig};
 use crate::controller::{
     Command, MAX_PARTITIONS_AT_ONCE, NewTopic, Outcome, Placement, Refusal, Topic,
 };
@@ -50,7 +51,9 @@ pub async fn handle(request: &Request, mut asked: CreateTopicsRequest) -> Create
     let results = asked.topics.iter().zip(outcomes).map(|(topic, outcome)| {
         let result = CreatableTopicResult::default().with_name(topic.name.clone());
         match outcome {
-            Ok(Outcome::Topic(created)) => describe(result, &created, &config.topic_defaults),
+            Ok(Outcome::Topic(created)) => {
+                describe(result, &created, &metadata.image.layers(Some(config)))
+            }
             Ok(other) => unreachable!("creating a topic gave {other:?}"),
             Err(failure) => {
                 result.with_error_code(failure.code.code()).with_error_message(message(&failure))
@@ -123,19 +126,12 @@ fn assigned(mut partitions: Vec<&CreatableReplicaAssignment>) -> Result<Placemen
 fn describe(
     result: CreatableTopicResult,
     topic: &Topic,
-    defaults: &Overrides,
+    layers: &Layers<'_>,
 ) -> CreatableTopicResult {
-    let configs = TopicConfig::describe(defaults, &topic.overrides).map(|setting| {
-        // Clients read this one as a number.
-        let value = match setting.name {
-            "min.insync.replicas" if setting.value.parse::<u32>().is_err() => {
-                text(topic.partitions[0].min_in_sync)
-            }
-            _ => text(setting.value),
-        };
+    let configs = describe_topic(layers, topic).map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
-            .with_value(Some(value))
+            .with_value(Some(setting.value.into()))
             .with_config_source(setting.source as i8)
     });
     result

@@ -1,6 +1,7 @@
 //! DescribeLogDirs: the size of each of this node's replicas, in its one directory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -10,6 +11,8 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use super::{text, topic_name};
 use crate::broker::ShardId;
 use crate::broker::request::Request;
+use crate::protocol::ErrorCode;
+use crate::runtime::{FileError, unblock};
 use crate::storage::PartitionId;
 
 pub async fn handle(request: &Request, asked: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
@@ -41,5 +44,13 @@ pub async fn handle(request: &Request, asked: DescribeLogDirsRequest) -> Describ
     });
     let directory = std::path::absolute(&shard.config.data_dir).unwrap_or_default();
     let result = DescribeLogDirsResult::default().with_log_dir(text(directory.display()));
+    let result = match measure(shard.config.data_dir.clone()).await {
+        Ok([total, free]) => result.with_total_bytes(total as i64).with_usable_bytes(free as i64),
+        Err(_) => result.with_error_code(ErrorCode::KafkaStorageError.code()),
+    };
     DescribeLogDirsResponse::default().with_results(vec![result.with_topics(topics.collect())])
+}
+
+async fn measure(directory: PathBuf) -> Result<[u64; 2], FileError> {
+    unblock(move |disk| Ok([disk.capacity_bytes(&directory)?, disk.free_bytes(&directory)?])).await
 }

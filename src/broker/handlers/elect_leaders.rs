@@ -18,8 +18,9 @@ pub async fn handle(request: &Request, asked: ElectLeadersRequest) -> ElectLeade
         0 => Election::Preferred,
         1 => Election::Unclean,
         _ => {
-            return ElectLeadersResponse::default()
-                .with_error_code(ErrorCode::InvalidRequest.code());
+            let topics = asked.topic_partitions.unwrap_or_default();
+            let refusals = std::iter::repeat(Err(ErrorCode::InvalidRequest.into()));
+            return respond(topics, refusals).with_error_code(ErrorCode::InvalidRequest.code());
         }
     };
     let (shard, patience) = (request.shard(), patience(asked.timeout_ms));
@@ -44,10 +45,17 @@ pub async fn handle(request: &Request, asked: ElectLeadersRequest) -> ElectLeade
     request.within(deadline - runtime::now(), handed_over).await;
 
     let metadata = shard.metadata();
-    let mut outcomes = keys
+    let outcomes = keys
         .into_iter()
         .zip(outcomes)
         .map(|(key, outcome)| outcome.and_then(|_| confirm(&metadata.image, key?, election)));
+    respond(topics, outcomes)
+}
+
+fn respond(
+    topics: Vec<TopicPartitions>,
+    mut outcomes: impl Iterator<Item = Result<(), Failure>>,
+) -> ElectLeadersResponse {
     let results = topics.into_iter().map(|topic| {
         let results = topic.partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
             let (code, message) = code_and_message(&outcome);

@@ -147,5 +147,6 @@ fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.0.0)
+        .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
 }

@@ -71,6 +71,11 @@ impl FileSystem for Machine {
         Ok(volume.f_blocks * volume.f_frsize)
     }
 
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let volume = rustix::fs::statvfs(path)?;
+        Ok(volume.f_bavail * volume.f_frsize)
+    }
+
     fn max_open_files(&self) -> usize {
         getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
     }

@@ -103,6 +103,11 @@ impl FileSystem for Process {
         Ok(1 << 30)
     }
 
+    /// Only a fault fills a simulated volume.
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        if self.volume()?.faults.full { Ok(0) } else { self.capacity_bytes(path) }
+    }
+
     fn max_open_files(&self) -> usize {
         1024
     }

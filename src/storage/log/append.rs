@@ -167,7 +167,7 @@ impl Log {
     /// After a failure the same bytes go to the same place again, so no offset is ever given twice.
     async fn write(&self, write: &Write) -> Result<(), FileError> {
         let file = self.file_to_write(write.start).await?;
-        if write.end.position >= *PREALLOCATION_BYTES.start() {
+        if write.end.position >= *PREALLOCATION_BYTES.start() || self.config().preallocates {
             self.preallocate(&file, write.end).await;
         }
         file.write(write.start.position, write.chunks.clone()).await
@@ -178,8 +178,8 @@ impl Log {
             return;
         }
         let room = (self.config().segment_bytes as u64).saturating_sub(end.position);
-        let length = end
-            .position
+        let wanted = if self.config().preallocates { u64::MAX } else { end.position };
+        let length = wanted
             .min(*PREALLOCATION_BYTES.end())
             .min(self.store.data_dir.capacity_bytes() >> 10)
             .min(room);

@@ -123,6 +123,10 @@ impl Log {
         self.config.replace(config);
     }
 
+    pub fn producers(&self) -> Vec<super::ActiveProducer> {
+        self.state.borrow().contents.producers.active()
+    }
+
     /// The first offset that retention has left.
     pub fn start_offset(&self) -> Offset {
         self.state.borrow().contents.start()

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{Log, State, wall_clock};
+use crate::config::CleanupPolicy;
 use crate::record::Timestamp;
 
 use crate::storage::StorageError;
@@ -41,7 +42,7 @@ impl Log {
     }
 
     fn expired_count(&self, now: Timestamp) -> usize {
-        if self.config().cleanup_policy.is_none() {
+        if !self.config().cleanup_policy.contains(&CleanupPolicy::Delete) {
             return 0;
         }
         let settled = self.state.borrow().committed_below(self.settled_offset());

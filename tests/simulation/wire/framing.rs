@@ -31,7 +31,15 @@ fn the_advertised_versions_are_those_of_kafka_4_4() {
             (20, 1, 6),
             (22, 0, 5),
             (23, 2, 4),
+            (32, 1, 4),
+            (33, 0, 2),
+            (35, 1, 5),
+            (57, 0, 2),
             (60, 0, 2),
+            (61, 0, 0),
+            (64, 0, 0),
+            (74, 0, 1),
+            (75, 0, 0),
         ];
         for version in 0..=5 {
             let apis = client.call(&hello(), version).await.api_keys;

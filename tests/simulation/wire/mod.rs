@@ -5,9 +5,13 @@
 
 mod admin;
 pub mod client;
+mod features;
 pub mod fetch;
 mod framing;
+mod inspection;
+mod partitions;
 mod produce;
+pub mod settings;
 
 use ringwater::runtime::{self, DriverChoice, sim};
 

@@ -6,22 +6,12 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
 };
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
 use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 
 use super::*;
+use crate::wire::settings::*;
 
-/// A type of resource, and its name.
-type Resource<'a> = (i8, &'a str);
-const ORDERS: Resource = (2, "orders");
-const ALL_NODES: Resource = (4, "");
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
+const ORDERS: Resource = (TOPIC, "orders");
 
 impl Stage {
     fn reassignment(
@@ -42,11 +32,11 @@ impl Stage {
         error(self.client(1).await.call(&request, 1).await.responses[0].partitions[0].error_code)
     }
 
-    async fn begin_move(&self, target: &[u32]) {
+    pub(super) async fn begin_move(&self, target: &[u32]) {
         assert_eq!(self.ask(self.reassignment(0, Some(target))).await, None);
     }
 
-    async fn until_only_on(&self, nodes: &[u32]) {
+    pub(super) async fn until_only_on(&self, nodes: &[u32]) {
         let has_files = |node| self.machine(node).disk().list("data/orders-0".as_ref()).is_ok();
         self.until("the move has ended", || self.partition().moving.is_none()).await;
         assert_eq!(Vec::from_iter(self.partition().replicas.iter().map(|node| node.0)), nodes);
@@ -93,23 +83,6 @@ impl Stage {
         let request = CreatePartitionsRequest::default().with_topics(vec![topic]);
         error(self.client(1).await.call(&request, 3).await.results[0].error_code)
     }
-}
-
-fn alteration(
-    (kind, name): Resource<'_>,
-    edits: &[(i8, &str, &str)],
-) -> IncrementalAlterConfigsRequest {
-    let configs = edits.iter().map(|&(operation, name, value)| {
-        AlterableConfig::default()
-            .with_config_operation(operation)
-            .with_name(text(name))
-            .with_value(Some(text(value)))
-    });
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(kind)
-        .with_resource_name(text(name))
-        .with_configs(configs.collect());
-    IncrementalAlterConfigsRequest::default().with_resources(vec![resource])
 }
 
 #[test]
@@ -289,7 +262,7 @@ fn a_changed_setting_holds_at_once_and_a_bad_change_is_refused_whole() {
             ((2, "missing"), (SET, "retention.ms", "1"), UnknownTopicOrPartition),
             (ALL_NODES, (SET, "num.shards", "2"), InvalidRequest),
             ((4, "one"), (SET, "retention.ms", "1"), InvalidRequest),
-            ((4, "99"), (SET, "retention.ms", "1"), BrokerIdNotRegistered),
+            ((4, "99"), (SET, "retention.ms", "1"), InvalidRequest),
             ((64, "orders"), (SET, "retention.ms", "1"), InvalidRequest),
         ] {
             assert_eq!(stage.alter(resource, &[strict, edit]).await, Some(expected), "{edit:?}");

@@ -6,6 +6,7 @@ mod clients;
 mod decisions;
 mod recovery;
 mod safety;
+mod settings;
 
 use std::ops::Deref;
 use std::time::Duration;
