@@ -69,6 +69,7 @@ pub const APIS: &[Api] = &[
     api(Kafka(ApiVersions),                 0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
     api(Kafka(CreateTopics),                2..=7,  MEDIUM, decoded!(create_topics::handle)),
     api(Kafka(DeleteTopics),                1..=6,  MEDIUM, decoded!(delete_topics::handle)),
+    api(Kafka(DeleteRecords),               0..=2,  MEDIUM, decoded!(delete_records::handle)),
     api(Kafka(InitProducerId),              0..=5,  SMALL,  decoded!(init_producer_id::handle)),
     api(Kafka(OffsetForLeaderEpoch),        2..=4,  MEDIUM, decoded!(offset_for_leader_epoch::handle)),
     api(Kafka(DescribeConfigs),             1..=4,  MEDIUM, decoded!(describe_configs::handle)),

@@ -40,6 +40,7 @@ impl From<BatchError> for Failure {
             }
             BatchError::TooLarge { .. } => (ErrorCode::MessageTooLarge, None),
             BatchError::Timestamp { index, .. } => (ErrorCode::InvalidTimestamp, Some(index)),
+            BatchError::Keyless { index } => (ErrorCode::InvalidRecord, Some(index)),
             BatchError::TimestampType => (ErrorCode::InvalidTimestamp, None),
         };
         Self { code, message: Some(error.to_string().into()), record }

@@ -124,7 +124,7 @@ settings! {
         /// How long a shard waits before it looks again for a log to compact, when it has found none.
         "log.cleaner.backoff.ms" => cleaner_backoff: Duration = "15000", Millis(0), live;
         /// Memory for keys, shared among the logs that are compacted at once. A key takes up to
-        /// 64 bytes. A log that has more new keys than fit is compacted in several passes.
+        /// 96 bytes. A log that has more new keys than fit is compacted in several passes.
         "log.cleaner.dedupe.buffer.size" => cleaner_key_bytes: u64 = "134217728", Number(1024..=MAX_LONG), live;
         /// How much compaction reads in one step.
         "log.cleaner.io.buffer.size" => cleaner_step_bytes: usize = "524288", Number(1024..=MAX_INT), live;

@@ -184,7 +184,7 @@ impl TopicConfig {
 
     /// What a batch that arrives at `now` is checked against.
     pub fn rules(&self, now: Timestamp) -> Rules {
-        let earliest = Timestamp(now.0.saturating_sub(self.max_time_behind.as_millis() as i64));
+        let earliest = now.before(self.max_time_behind);
         let latest = Timestamp(now.0.saturating_add(self.max_time_ahead.as_millis() as i64));
         let level = |codec| match codec {
             Codec::Zstd => Some(self.zstd_level),
@@ -198,6 +198,7 @@ impl TopicConfig {
             create_times: (self.timestamp_type == TimestampType::CreateTime)
                 .then_some(earliest..=latest),
             compression: self.codec.map(|codec| Compression { codec, level: level(codec) }),
+            needs_keys: self.is_compacted(),
         }
     }
 }

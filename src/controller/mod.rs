@@ -25,7 +25,7 @@ use futures_util::future::{Either, join3, select};
 pub use self::decide::{Command, Outcome, Refusal};
 pub use self::features::{FEATURES, FeatureUpdate};
 use self::fencing::Absences;
-pub use self::image::{Broker, Image, Record, Topic};
+pub use self::image::{Broker, Image, OFFSETS_TOPIC, Record, Topic, is_internal};
 pub use self::partitions::Election;
 pub use self::placement::{DEFAULT_REPLICAS, Placement};
 use self::preference::Preferences;

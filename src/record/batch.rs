@@ -133,6 +133,10 @@ impl<'a> Header<'a> {
         }
     }
 
+    pub(super) fn as_bytes(self) -> &'a [u8; HEADER_BYTES] {
+        self.0
+    }
+
     fn attributes(self) -> u16 {
         u16::from_be_bytes(self.field(at::ATTRIBUTES))
     }

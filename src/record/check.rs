@@ -21,6 +21,7 @@ pub struct Rules {
     pub create_times: Option<RangeInclusive<Timestamp>>,
     /// The codec to store; `None` keeps the producer's.
     pub compression: Option<Compression>,
+    pub needs_keys: bool,
 }
 
 impl Rules {
@@ -108,6 +109,9 @@ fn check_records(header: Header<'_>, plain: &[u8], rules: &Rules) -> Result<Time
     for record in Records::new(header, plain).with_create_times() {
         let record = record?;
         require(record.offset == Offset(index.into()), "its records' offsets do not count up")?;
+        if rules.needs_keys && record.key.is_none() {
+            return Err(BatchError::Keyless { index });
+        }
         let timestamp = record.timestamp;
         if (timestamp < earliest || timestamp > latest) && timestamp != Timestamp::NONE {
             return Err(BatchError::Timestamp { index, timestamp });

@@ -8,6 +8,9 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::{BatchError, HEADER_BYTES, Header, Records, lz4};
 
+/// A stored batch was held to the limit of its time, which may have been the highest.
+pub const MAX_STORED_EXPANDED_BYTES: usize = i32::MAX as usize - 8;
+
 /// Opens snappy as Java frames it; librdkafka sends one raw block. Two version numbers follow.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];

@@ -9,6 +9,7 @@ mod compression;
 mod lz4;
 mod numbers;
 mod records;
+mod thin;
 
 #[cfg(test)]
 mod tests;
@@ -16,9 +17,10 @@ mod tests;
 pub use batch::{Batch, Batches, HEADER_BYTES, Header, checksum};
 pub use builder::BatchBuilder;
 pub use check::{Checker, Rules};
-pub use compression::{Codec, Compression, Decompressor};
+pub use compression::{Codec, Compression, Decompressor, MAX_STORED_EXPANDED_BYTES};
 pub use numbers::{LeaderEpoch, Offset, Producer, ProducerId, Timestamp};
 pub use records::{Headers, Record, Records};
+pub(crate) use thin::Thinner;
 
 /// Why some bytes are not an acceptable batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +37,8 @@ pub enum BatchError {
     ExpandsTooFar { limit_bytes: usize },
     #[error("record {index} has timestamp {timestamp}, which is outside the allowed range")]
     Timestamp { index: u32, timestamp: Timestamp },
+    #[error("record {index} has no key, and the topic is compacted")]
+    Keyless { index: u32 },
     #[error("only the broker may mark a batch as LogAppendTime")]
     TimestampType,
 }

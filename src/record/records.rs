@@ -43,6 +43,13 @@ impl<'a> Records<'a> {
         std::iter::from_fn(move || Some(self.rest.bytes()??.len()))
     }
 
+    /// The next record, and all of its bytes.
+    #[inline(always)]
+    pub(super) fn next_with_bytes(&mut self) -> Option<Result<(Record<'a>, &'a [u8]), BatchError>> {
+        let before = self.rest.0;
+        Some(self.next()?.map(|record| (record, &before[..before.len() - self.rest.0.len()])))
+    }
+
     #[inline(always)]
     fn decode(&mut self) -> Option<Record<'a>> {
         let mut fields = Fields(self.rest.bytes()??);

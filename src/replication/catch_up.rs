@@ -35,7 +35,7 @@ impl Stream {
             match self.step(&leader, next).await {
                 Ok(None) => return drop(self.flow.replace(Flow::Live)),
                 Ok(Some(step)) => next = step,
-                // Retention has overtaken it, which the next session's greeting will show.
+                // Retention or compaction has overtaken it, which the next session's greeting will show.
                 Err(StorageError::OutOfRange { .. }) => return leader.lose(&self),
                 Err(error) => {
                     self.hold(None);
@@ -96,7 +96,13 @@ impl Stream {
                 .await
                 .or_else(|error| if log.written_offset() > from { Ok(()) } else { Err(error) })?;
         }
-        log.slice(from, limits).await
+        let slice = log.slice_to_copy(from, limits).await?;
+        match log.purged_end() {
+            start if start != self.agreed_purged_end.get() && from < start => {
+                Err(StorageError::OutOfRange { offset: from, start, end: limits.below })
+            }
+            _ => Ok(slice),
+        }
     }
 
     /// Starts or stops holding appends back, and returns those that were.

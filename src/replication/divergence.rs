@@ -95,6 +95,17 @@ impl Verdict {
         }
     }
 
+    /// Like [`Self::on`], for logs from which compaction may have dropped tombstones.
+    ///
+    /// A follower that ends below the leader's `purged_end` may hold a record whose tombstone it
+    /// would never be sent. It is safe only if it was copied from a log that was purged just as
+    /// far, and stays so only while it is copied from such logs.
+    pub(super) fn on_purged(tip: Tip, purged_end: Offset, leader: &Log) -> Option<Self> {
+        let is_unsafe =
+            purged_end != leader.purged_end() && tip.end < purged_end.max(leader.purged_end());
+        if is_unsafe { Some(Self::Restart(leader.start())) } else { Self::on(tip, leader) }
+    }
+
     /// Where the follower's log must end.
     pub fn end_for(self, follower: &impl Lineage) -> Offset {
         match self {
@@ -108,7 +119,7 @@ impl Verdict {
 
 impl Lineage for Log {
     fn start(&self) -> Offset {
-        self.start_offset()
+        self.stored_start_offset()
     }
 
     fn tip(&self) -> Tip {

@@ -6,19 +6,19 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::mending::Order;
 use super::replicator::TICK;
-use super::{Lineage, Partition, Position, Push, Reply, Session, Tip, Verdict};
+use super::{Ends, Lineage, Partition, Position, Push, Reply, Session, Tip, Verdict};
 use crate::record::{Header, Offset};
 use crate::runtime::{self, Task, spawn};
-use crate::storage::{Log, StorageError};
+use crate::storage::{Log, Reserves, StorageError};
 
 pub struct Follower {
     pub(super) session: Session,
     reply: Box<dyn Fn(Reply)>,
     phase: Cell<Phase>,
     /// As the leader last gave them.
-    sync_to: Cell<Offset>,
-    high_watermark: Cell<Offset>,
+    ends: Cell<Ends>,
     /// The position and the log's start that the leader knows of.
     told: Cell<(Position, Offset)>,
     /// Holds acknowledgements back until the throttle is open again.
@@ -47,8 +47,7 @@ impl Follower {
             session,
             reply,
             phase: Phase::Preparing.into(),
-            sync_to: Cell::default(),
-            high_watermark: Cell::default(),
+            ends: Cell::default(),
             told: Cell::default(),
             pause: RefCell::default(),
         });
@@ -58,6 +57,11 @@ impl Follower {
 
     pub(super) fn is_agreed(&self) -> bool {
         matches!(self.phase.get(), Phase::Agreed(_))
+    }
+
+    pub(super) fn reserves(&self) -> Reserves {
+        let durable = self.ends.get().durable;
+        Reserves { records_from: durable, tombstones_from: durable }
     }
 
     /// Call it when the metadata has changed.
@@ -80,13 +84,13 @@ impl Follower {
             (Push::Close, _) => self.end(),
             // These were on their way. Our next tip makes the leader start over.
             (Push::Append { .. }, Phase::Preparing) => {}
-            (Push::Cut(verdict), Phase::Greeting(_)) => self.prepare(partition, Some(verdict)),
-            (
-                Push::Append { after, sync_to, high_watermark },
-                Phase::Greeting(tip) | Phase::Agreed(tip),
-            ) if after == tip => {
-                self.sync_to.set(sync_to);
-                self.high_watermark.set(high_watermark);
+            (Push::Cut { verdict, purged_end }, Phase::Greeting(_)) => {
+                self.prepare(partition, Some(Order { verdict, purged_end }))
+            }
+            (Push::Append { after, ends }, Phase::Greeting(tip) | Phase::Agreed(tip))
+                if after == tip =>
+            {
+                self.ends.set(ends);
                 self.append(partition, after, batches);
             }
             _ => self.quit(false),
@@ -98,9 +102,12 @@ impl Follower {
         if !self.is_agreed() {
             return;
         }
-        let (log, sync_to) = (partition.log(), self.sync_to.get());
+        let (log, ends @ Ends { sync_to, .. }) = (partition.log(), self.ends.get());
         let (now @ (position, start), told) = (progress(&log), self.told.get());
-        partition.raise_high_watermark(self.high_watermark.get().min(position.settled(sync_to)));
+        partition.raise_high_watermark(ends.high_watermark.min(position.settled(sync_to)));
+        if ends.start <= partition.high_watermark() {
+            log.request_deletion(ends.start);
+        }
         let is_news = position.settled(sync_to) > told.0.settled(sync_to) || start != told.1;
         if is_news && self.pause.borrow().is_none() {
             self.told.set(now);
@@ -115,17 +122,23 @@ impl Follower {
             && let Ok(first) = Header::parse(&batches)
             && first.base_offset() < after.end
         {
-            return self.prepare(partition, Some(Verdict::Restart(first.base_offset())));
+            let order = Order {
+                verdict: Verdict::Restart(first.base_offset()),
+                purged_end: log.purged_end(),
+            };
+            return self.prepare(partition, Some(order));
         }
         self.phase.set(Phase::Agreed(after));
         if size_bytes > 0 {
-            if let Err(error) = log.append_copies(batches, self.session.epoch) {
+            if let Err(error) =
+                log.append_copies(batches, self.session.epoch, self.ends.get().sparse_end)
+            {
                 return self.refuse(partition, &error);
             }
             self.phase.set(Phase::Agreed(log.tip()));
             self.throttle(partition, size_bytes);
         }
-        log.request_sync(self.sync_to.get());
+        log.request_sync(self.ends.get().sync_to);
         self.note_progress(partition);
     }
 
@@ -159,16 +172,16 @@ impl Follower {
         (self.reply)(Reply::Quit { got_damaged_batch });
     }
 
-    fn prepare(self: &Rc<Self>, partition: &Rc<Partition>, verdict: Option<Verdict>) {
+    fn prepare(self: &Rc<Self>, partition: &Rc<Partition>, order: Option<Order>) {
         self.phase.set(Phase::Preparing);
         let (follower, partition) = (self.clone(), partition.clone());
-        spawn(async move { follower.greet(&partition, verdict).await }).detach();
+        spawn(async move { follower.greet(&partition, order).await }).detach();
     }
 
     /// Sends the tip once the log has been cut or repaired, and has no write under way.
-    async fn greet(&self, partition: &Rc<Partition>, verdict: Option<Verdict>) {
+    async fn greet(&self, partition: &Rc<Partition>, order: Option<Order>) {
         let is_wanted = || self.phase.get() == Phase::Preparing;
-        if let Err(error) = partition.mend(verdict, is_wanted).await {
+        if let Err(error) = partition.mend(order, is_wanted).await {
             partition.read_failed(&error);
             return self.quit(false);
         }
@@ -186,7 +199,7 @@ impl Follower {
         if partition.may_answer(self.session.epoch) {
             self.phase.set(Phase::Greeting(tip));
             self.told.set(told);
-            (self.reply)(Reply::Tip { tip, start, durable });
+            (self.reply)(Reply::Tip { tip, start, durable, purged_end: log.purged_end() });
         } else {
             self.phase.set(Phase::Waiting);
         }

@@ -16,7 +16,7 @@ use super::{
 use crate::config::Durability;
 use crate::record::{Batch, LeaderEpoch, Offset};
 use crate::runtime::{self, Instant, Notify, timeout_at};
-use crate::storage::{Appended, Log, StorageError};
+use crate::storage::{Appended, Log, Reserves, StorageError};
 use crate::zab::NodeId;
 
 /// The appends of any further turns are left out of the time to the high watermark.
@@ -178,6 +178,35 @@ impl Leader {
         outcome.unwrap_or(Err(ReplicaError::OffsetUnknown))
     }
 
+    /// Has every replica delete the records below `start`.
+    pub fn delete_before(&self, start: Offset) -> Result<(), ReplicaError> {
+        let (end, epoch_start) = (self.high_watermark(), self.leadership.borrow().epoch_start());
+        match start {
+            _ if start <= end => self.log.request_deletion(start),
+            _ if start <= epoch_start => return Err(ReplicaError::OffsetUnknown),
+            offset => {
+                return Err(StorageError::OutOfRange {
+                    offset,
+                    start: self.log.start_offset(),
+                    end,
+                }
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until no election can bring back a record below `start`. Returns the least start.
+    pub async fn deleted(&self, start: Offset, deadline: Instant) -> Result<Offset, ReplicaError> {
+        let verdict = || match self.leadership.borrow().least_start() {
+            _ if self.is_over.get() => Some(Err(ReplicaError::NotLeader)),
+            least => least.filter(|&least| least >= start).map(Ok),
+        };
+        timeout_at(deadline, self.changed.wait_for(verdict))
+            .await
+            .unwrap_or(Err(ReplicaError::TimedOut))
+    }
+
     /// An in-sync follower in `rack` that has `offset`. Partitions take turns among several.
     pub fn follower_in(&self, rack: &str, offset: Offset) -> Option<NodeId> {
         let (partition, streams) = (self.partition.upgrade()?, self.streams.borrow());
@@ -232,11 +261,15 @@ impl Leader {
         {
             self.changed.notify();
         }
-        self.set_position(self.replicator.node, own);
+        self.set_progress(self.replicator.node, own, self.log.start_offset());
     }
 
-    pub(super) fn set_position(self: &Rc<Self>, node: NodeId, position: Position) {
+    pub(super) fn set_progress(self: &Rc<Self>, node: NodeId, position: Position, start: Offset) {
         self.leadership.borrow_mut().set_position(node, Some(position));
+        if self.leadership.borrow_mut().set_start(node, start) {
+            self.streams.borrow().iter().for_each(|stream| stream.inform(self.ends()));
+            self.changed.notify();
+        }
         self.advance();
     }
 
@@ -263,8 +296,23 @@ impl Leader {
     }
 
     pub(super) fn ends(&self) -> Ends {
-        let (log, sync_to) = (self.log.end_offset(), self.log.sync_requested_offset());
-        Ends { log, sync_to, high_watermark: self.high_watermark() }
+        let (log, Position { written: high_watermark, durable }) =
+            (&self.log, self.committed.get());
+        Ends {
+            log: log.end_offset(),
+            sync_to: log.sync_requested_offset(),
+            high_watermark,
+            durable,
+            start: log.start_offset(),
+            sparse_end: log.sparse_end(),
+        }
+    }
+
+    /// A follower that is catching up is not made to start over.
+    pub(super) fn reserves(&self) -> Reserves {
+        let (records_from, streams) = (self.committed.get().durable, self.streams.borrow());
+        let sent = streams.iter().filter(|it| it.is_agreed()).map(|stream| stream.sent.get().end);
+        Reserves { records_from, tombstones_from: sent.fold(records_from, Offset::min) }
     }
 
     /// How a follower that is behind is served, and the throttle that this is charged to, if any.

@@ -31,11 +31,15 @@ impl Position {
 }
 
 /// The leader's log at the moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ends {
     pub log: Offset,
     pub sync_to: Offset,
     pub high_watermark: Offset,
+    /// Every in-sync replica has synced this far.
+    pub durable: Offset,
+    pub start: Offset,
+    pub sparse_end: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +63,8 @@ struct Member {
     standing: Standing,
     /// `None` until it has shown, in its current session, that its log is part of ours.
     position: Option<Position>,
+    /// It has durably deleted all below this. It is as recent as the position.
+    start: Offset,
     /// Its life, unless that is fenced or ending.
     life: Option<BrokerEpoch>,
     /// Where the log ended `late_ticks` ago.
@@ -127,6 +133,21 @@ impl Leadership {
         }
     }
 
+    /// Returns whether that is news.
+    pub fn set_start(&mut self, node: NodeId, start: Offset) -> bool {
+        let member = self.members.iter_mut().find(|member| member.node == node);
+        member.is_some_and(|member| std::mem::replace(&mut member.start, start) != start)
+    }
+
+    /// Whoever leads next has deleted all below this. `None` while that cannot be said.
+    pub fn least_start(&self) -> Option<Offset> {
+        let counted = self.members.iter().filter(|member| member.standing != Standing::Out);
+        counted
+            .map(|member| member.position.and(Some(member.start)))
+            .min()?
+            .filter(|_| self.has_enough_in_sync)
+    }
+
     /// How far every replica that counts has settled, and how far it has synced. `None` while the
     /// high watermark must stand still. A sync that nobody asked for does not count, since a replica
     /// may join without it.
@@ -175,6 +196,7 @@ impl Leadership {
                 }
             } else if let Some(life) = member.life
                 && member.has_reached(needed, ends)
+                && member.start >= ends.start
                 && !is_late(member)
             {
                 member.standing = Standing::Proposed;
@@ -224,7 +246,15 @@ impl Leadership {
 
 impl Member {
     fn new(node: NodeId, owed: Offset) -> Self {
-        Self { node, standing: Standing::Out, position: None, life: None, owed, late_ticks: 0 }
+        Self {
+            node,
+            standing: Standing::Out,
+            position: None,
+            start: Offset(0),
+            life: None,
+            owed,
+            late_ticks: 0,
+        }
     }
 
     fn has_reached(&self, offset: Offset, ends: Ends) -> bool {

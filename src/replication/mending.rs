@@ -8,11 +8,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Lineage, Partition, Verdict};
-use crate::record::LeaderEpoch;
+use crate::record::{LeaderEpoch, Offset};
 use crate::runtime::{self, spawn};
 use crate::storage::{Log, StorageError};
 
 const RETRY_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
+
+/// What a leader asks of a log that cannot go on with its own.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub verdict: Verdict,
+    pub purged_end: Offset,
+}
 
 impl Partition {
     /// Whether its log could not be opened.
@@ -63,18 +70,18 @@ impl Partition {
     /// verdict, or sets a damaged log aside.
     pub(super) async fn mend(
         self: &Rc<Self>,
-        verdict: Option<Verdict>,
+        order: Option<Order>,
         is_wanted: impl Fn() -> bool,
     ) -> Result<(), StorageError> {
         let alone = self.surgery.lock().await;
         let log = self.log();
-        let successor = match verdict {
+        let successor = match order {
             _ if !is_wanted() => None,
             _ if self.may_be_set_aside() => {
                 tracing::warn!("{} is damaged, and is copied again from its leader", log.id());
                 Some(log.set_aside().await)
             }
-            Some(verdict) if self.is_sound() => Some(self.cut(&log, verdict).await),
+            Some(order) if self.is_sound() => Some(self.cut(&log, order).await),
             _ => None,
         };
         let outcome = successor.transpose().map(|successor| {
@@ -124,18 +131,38 @@ impl Partition {
         state.trusts(self.replicator.node) || self.answered_in.get() == Some(state.leader_epoch)
     }
 
-    async fn cut(&self, log: &Rc<Log>, verdict: Verdict) -> Result<Rc<Log>, StorageError> {
+    async fn cut(
+        &self,
+        log: &Rc<Log>,
+        Order { verdict, purged_end }: Order,
+    ) -> Result<Rc<Log>, StorageError> {
         let (end, shown) = (verdict.end_for(&**log), self.high_watermark());
-        if end < shown {
+        if purged_end != log.purged_end()
+            && matches!(verdict, Verdict::Restart(_))
+            && log.size_bytes() > 0
+        {
+            tracing::info!(
+                "{} is copied again from its leader, since it may have missed tombstones",
+                log.id()
+            );
+        } else if end < shown {
             tracing::warn!(
                 "{} gives up offsets {end} to {}, which consumers may have seen: its new leader lacks them",
                 log.id(),
                 shown.0 - 1
             );
         }
-        match verdict {
-            Verdict::Diverged(..) if end >= log.start() => log.truncate(end).await,
-            _ => log.restart_at(end).await,
-        }
+        let start = match verdict {
+            Verdict::Diverged(..) if end >= log.start() => match log.truncate(end).await {
+                // The records to be cut have replaced others, which only the leader has now.
+                Err(StorageError::OutOfRange { .. }) => Offset(0),
+                outcome => return outcome,
+            },
+            _ => end,
+        };
+        let successor = log.restart_at(start).await?;
+        // If this fails, the leader will give the order again.
+        drop(successor.inherit_purged_end(purged_end).await);
+        Ok(successor)
     }
 }

@@ -11,7 +11,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Position, Tip, Verdict};
+use super::{Ends, Position, Tip, Verdict};
 use crate::record::{LeaderEpoch, Offset};
 use crate::storage::PartitionKey;
 use crate::zab::Zxid;
@@ -35,12 +35,15 @@ pub enum Push {
         epoch: LeaderEpoch,
         version: Zxid,
     },
-    Cut(Verdict),
+    /// A log that this leaves empty takes on the leader's `purged_end`.
+    Cut {
+        verdict: Verdict,
+        purged_end: Offset,
+    },
     /// Any number of batches fill the rest of the frame.
     Append {
         after: Tip,
-        sync_to: Offset,
-        high_watermark: Offset,
+        ends: Ends,
     },
     Close,
 }
@@ -53,6 +56,7 @@ pub enum Reply {
         tip: Tip,
         start: Offset,
         durable: Offset,
+        purged_end: Offset,
     },
     Ack {
         position: Position,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::record::{LeaderEpoch, Offset};
 use crate::runtime::{Mutex, Signal, spawn};
-use crate::storage::{Log, ReadLimits, Slice, StorageError};
+use crate::storage::{Log, ReadLimits, Reserves, Slice, Steward, StorageError};
 
 pub struct Partition {
     pub(super) replicator: Rc<Replicator>,
@@ -212,6 +212,7 @@ impl Partition {
         }
         let observer = Rc::downgrade(self);
         log.observe(move || observer.upgrade().map_or((), |partition| partition.note_progress()));
+        log.set_steward(Rc::downgrade(self) as _);
         self.log.replace(log);
     }
 
@@ -254,5 +255,19 @@ impl Partition {
     fn wake_watchers(&self) {
         let mut watchers = self.watchers.borrow_mut();
         watchers.drain(..).filter_map(|it| it.upgrade()).for_each(|signal| signal.notify_one());
+    }
+}
+
+impl Steward for Partition {
+    fn reserves(&self) -> Reserves {
+        match &*self.role.borrow() {
+            Role::Leader(leader) => leader.reserves(),
+            Role::Follower(follower) => follower.reserves(),
+            Role::Idle | Role::Retired => Reserves::default(),
+        }
+    }
+
+    fn compaction_failed(self: Rc<Self>, error: &StorageError) {
+        self.read_failed(error);
     }
 }

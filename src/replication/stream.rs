@@ -26,8 +26,9 @@ pub struct Stream {
     pub(super) flow: RefCell<Flow>,
     /// Where the follower's log will end once it has all that was sent.
     pub(super) sent: Cell<Tip>,
-    /// The last `sync_to` and high watermark that it was given.
-    told: Cell<(Offset, Offset)>,
+    told: Cell<Ends>,
+    /// The `purged_end` of our log when the follower's was found a part of it.
+    pub(super) agreed_purged_end: Cell<Offset>,
     pub(super) in_flight: RefCell<VecDeque<Flight>>,
     pub(super) landed: Notify,
     /// The offsets that it last said it has.
@@ -73,6 +74,7 @@ impl Stream {
             flow: Flow::Greeting.into(),
             sent: Cell::default(),
             told: Cell::default(),
+            agreed_purged_end: Cell::default(),
             in_flight: RefCell::default(),
             landed: Notify::default(),
             holds: Cell::default(),
@@ -111,12 +113,14 @@ impl Stream {
         let Some(leader) = self.leader.upgrade() else { return };
         let is_greeting = matches!(*self.flow.borrow(), Flow::Greeting);
         match reply {
-            Reply::Tip { tip, start, durable }
+            Reply::Tip { tip, start, durable, purged_end: theirs }
                 if is_greeting && tip.epoch <= Some(leader.epoch()) =>
             {
-                match Verdict::on(tip, &**leader.log()) {
-                    Some(verdict) => self.send(Push::Cut(verdict), Slice::default()),
+                let purged_end = leader.log().purged_end();
+                match Verdict::on_purged(tip, theirs, leader.log()) {
+                    Some(verdict) => self.send(Push::Cut { verdict, purged_end }, Slice::default()),
                     None => {
+                        self.agreed_purged_end.set(purged_end);
                         self.sent.set(tip);
                         self.push(Slice::default(), tip, leader.ends());
                         if tip.end == leader.log().tip().end {
@@ -178,7 +182,7 @@ impl Stream {
     /// learns the high watermark with its next batches.
     pub(super) fn is_informed(&self, ends: Ends) -> bool {
         match *self.flow.borrow() {
-            Flow::Live => self.told.get() == (ends.sync_to, ends.high_watermark),
+            Flow::Live => self.told.get() == ends,
             _ => true,
         }
     }
@@ -189,20 +193,15 @@ impl Stream {
         }
     }
 
-    pub(super) fn push(
-        &self,
-        batches: Slice,
-        tip: Tip,
-        Ends { sync_to, high_watermark, .. }: Ends,
-    ) {
-        self.told.set((sync_to, high_watermark));
-        self.send(Push::Append { after: self.sent.replace(tip), sync_to, high_watermark }, batches);
+    pub(super) fn push(&self, batches: Slice, tip: Tip, ends: Ends) {
+        self.told.set(ends);
+        self.send(Push::Append { after: self.sent.replace(tip), ends }, batches);
     }
 
     fn acknowledge(&self, leader: &Rc<Leader>, position: Position, start: Offset) {
         self.holds.set((start, position.written));
         self.land(position.written);
-        leader.set_position(self.node(), position);
+        leader.set_progress(self.node(), position, start);
     }
 
     /// Takes back the credit for all below `written`.

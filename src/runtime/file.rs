@@ -161,6 +161,13 @@ impl File {
         Ok(())
     }
 
+    /// Like [`Self::start_writeback`].
+    pub fn blocking_start_writeback(&self, range: std::ops::Range<u64>) {
+        if let Ok(length @ 1..) = u32::try_from(range.end - range.start) {
+            drop(self.handle().start_writeback(range.start, length));
+        }
+    }
+
     pub fn blocking_sync(&self) -> Result<(), FileError> {
         self.synced(self.handle().sync())
     }

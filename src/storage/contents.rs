@@ -62,6 +62,10 @@ impl Contents {
         self.segments.back_mut().expect("a log has a segment")
     }
 
+    pub fn has_unsaved_closed_segment(&self) -> bool {
+        self.segments.iter().nth_back(1).is_some_and(|closed| closed.index.is_some())
+    }
+
     /// The segment that holds `offset`, or would; `None` below the start.
     pub fn segment_at(&mut self, offset: Offset) -> Option<&mut Segment> {
         let after = self.segments.partition_point(|segment| segment.base <= offset);
@@ -71,7 +75,7 @@ impl Contents {
     /// Accounts for a batch at the end of the log.
     pub fn add(&mut self, header: Header<'_>, index_interval_bytes: usize, now: Timestamp) {
         let active = self.active_mut();
-        assert_eq!(header.base_offset(), active.end, "a batch must follow the last one");
+        assert!(header.base_offset() >= active.end, "a batch must follow the last one");
         active.add(header, index_interval_bytes);
         active.modified = now;
         self.producers.add(header, now);

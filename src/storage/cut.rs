@@ -104,7 +104,9 @@ fn restart(
     disk.remove_file(&directory.epochs_file())?;
     disk.replace(&directory.file(start, LOG), "")?;
     directory.sync_names(disk, Unsynced::Directory)?;
-    directory.remove_segments(disk, bases.iter().copied().take_while(|&base| base < start))
+    directory.remove_segments(disk, bases.iter().copied().take_while(|&base| base < start))?;
+    disk.remove_file(&directory.removals_file())?;
+    disk.sync_dir(directory.path())
 }
 
 /// If an earlier repair never ended, its files are the more complete, and are the ones that stay.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::journal::{self, JournalFile};
 use super::layout::{DELETED, PartitionDir};
-use super::{Id, PartitionId, Share, StorageError, TopicId, TopicName};
-use crate::runtime::{self, Disk, File, FileError, Open, unblock};
+use super::{Id, PartitionId, Share, StorageError, TopicId, TopicName, cleaner};
+use crate::runtime::{self, Disk, File, FileError, Open, Semaphore, unblock};
 
 /// Rises whenever an older release could misread what a newer one stores.
 const FORMAT_VERSION: u32 = 1;
@@ -26,6 +26,8 @@ pub struct DataDir {
     capacity_bytes: u64,
     clean_stop: Option<u64>,
     journal_files: Mutex<Vec<Option<JournalFile>>>,
+    /// Its stores take turns to compact.
+    pub(super) cleaners: Semaphore,
     _lock: File,
 }
 
@@ -51,7 +53,8 @@ impl DataDir {
         let clean_stop = with_path(&path, take_clean_stop).await?;
         let journal_files = journal::replay(&path, &journal_dir(&path)).await?;
         let journal_files = Mutex::new(journal_files.into_iter().map(Some).collect());
-        Ok(Self { path, id, capacity_bytes, clean_stop, journal_files, _lock: lock_file })
+        let cleaners = Semaphore::new(cleaner::PERMITS as usize);
+        Ok(Self { path, id, capacity_bytes, clean_stop, journal_files, cleaners, _lock: lock_file })
     }
 
     pub fn path(&self) -> &Path {

@@ -27,7 +27,7 @@ struct TimeEntry {
 }
 
 /// A batch that an index knows of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Landmark {
     pub last_offset: Offset,
     pub position: u64,
@@ -139,6 +139,17 @@ impl Index {
         IndexUpdate { base: self.base, counts: self.counts(), files }
     }
 
+    /// Saves it if there is room. No crash or full disk leaves a plausible part of it.
+    pub fn save_whole(&self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
+        let files = self.update_since(EntryCounts::default()).files;
+        let replace =
+            |(extension, _, bytes)| disk.replace(&directory.file(self.base, extension), bytes);
+        files
+            .into_iter()
+            .try_for_each(replace)
+            .or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
+    }
+
     /// Reads the entries for offsets below `end`, up to the first that is implausible, and says
     /// whether that was all of both files.
     pub fn load(
@@ -196,13 +207,6 @@ impl Index {
 }
 
 impl IndexUpdate {
-    /// For an update that is a whole index. No crash or full disk leaves a plausible part of it.
-    pub fn replace(self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
-        self.files.into_iter().try_for_each(|(extension, _, bytes)| {
-            disk.replace(&directory.file(self.base, extension), bytes)
-        })
-    }
-
     /// Writes and syncs both files, but not their directory.
     pub fn save(self, disk: &Disk, directory: &PartitionDir) -> Result<(), FileError> {
         self.files.into_iter().try_for_each(|(extension, position, bytes)| {

@@ -39,7 +39,7 @@ pub enum Unsynced {
     Directory,
 }
 
-/// The one file that Kafka does not have. Its offsets may lag behind the truth, and are never ahead.
+/// A file that Kafka does not have. Its offsets may lag behind the truth, and are never ahead.
 #[derive(Clone, Copy)]
 pub struct RecoveryPoint {
     pub topic_id: TopicId,
@@ -104,6 +104,10 @@ impl PartitionDir {
 
     pub fn recovery_point_file(&self) -> PathBuf {
         self.0.join("recovery-point")
+    }
+
+    pub fn removals_file(&self) -> PathBuf {
+        self.0.join("removals")
     }
 
     /// Makes the directory and says whose it is. Nothing is synced.

@@ -26,6 +26,8 @@
 //! ```
 
 mod caches;
+mod cleaner;
+mod compaction;
 mod contents;
 mod cut;
 mod data_dir;
@@ -39,6 +41,7 @@ mod log;
 pub(crate) mod outgoing;
 mod producers;
 mod recovery;
+mod removals;
 mod scan;
 mod segment;
 mod store;
@@ -49,7 +52,7 @@ pub use data_dir::{DataDir, Listed};
 pub use id::{Id, PartitionId, PartitionKey, TopicId, TopicName};
 #[doc(hidden)] // For the benchmarks.
 pub use index::{Index, Landmark};
-pub use log::{Appended, Found, Log, Piece, ReadLimits, Slice};
+pub use log::{Appended, Found, Log, Piece, ReadLimits, Reserves, Slice, Steward};
 pub use producers::ActiveProducer;
 pub use store::{Share, Store};
 
@@ -88,5 +91,10 @@ pub enum StorageError {
 impl StorageError {
     pub(crate) fn damaged(path: &Path, position: u64, reason: impl ToString) -> Self {
         Self::Damaged { path: path.into(), position, reason: reason.to_string().into() }
+    }
+
+    /// For a batch that is as it was written, and cannot be read all the same.
+    pub(crate) fn unusable(path: &Path, position: u64, reason: impl ToString) -> Self {
+        Self::Unusable(format!("{} at byte {position}: {}", path.display(), reason.to_string()))
     }
 }

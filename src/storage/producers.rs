@@ -1,6 +1,6 @@
 //! What a partition remembers of idempotent producers, and Kafka's `.snapshot` file.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
@@ -97,6 +97,11 @@ impl Producers {
             ActiveProducer { id, epoch: history.epoch, last_sequence, appended }
         };
         self.0.iter().map(describe).collect()
+    }
+
+    /// The last offset of each batch that a repeat is recognised by.
+    pub fn remembered_offsets(&self) -> BTreeSet<Offset> {
+        self.0.values().flat_map(|history| &history.batches).map(|sent| sent.last_offset).collect()
     }
 
     pub fn expire(&mut self, now: Timestamp, after: Duration) {

@@ -10,12 +10,14 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
+use super::compaction::swap;
 use super::contents::{Contents, Mark};
 use super::epochs::Epochs;
 use super::index::{Index, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 use super::layout::{self, DAMAGED, LOG, OFFSET_INDEX, PartitionDir, SNAPSHOT, TIME_INDEX};
 use super::producers::Producers;
-use super::scan::{peek, scan};
+use super::removals::Removals;
+use super::scan::{Scanner, Verifier, peek};
 use super::segment::Segment;
 use super::{PartitionId, StorageError};
 use crate::record::{Offset, Timestamp};
@@ -34,6 +36,7 @@ pub struct Recovered {
     /// How much had to be read.
     pub unsaved_bytes: u64,
     pub has_damaged_files: bool,
+    pub removals: Removals,
 }
 
 impl Recovered {
@@ -45,6 +48,7 @@ impl Recovered {
             snapshots: Vec::new(),
             unsaved_bytes: 0,
             has_damaged_files: false,
+            removals: Removals::default(),
         }
     }
 }
@@ -60,6 +64,9 @@ pub fn recover(
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         entries => entries?,
     };
+    if swap::finish_interrupted(disk, directory, &entries)? {
+        return recover(disk, directory, id, index_interval_bytes);
+    }
     let mut files = BTreeMap::new();
     for entry in &entries {
         match layout::parse_name(&entry.name) {
@@ -70,7 +77,8 @@ pub fn recover(
             None => {}
         }
     }
-    let recovery = Recovery { disk, directory, files, index_interval_bytes };
+    let removals = Removals::load(disk, directory)?;
+    let recovery = Recovery { disk, directory, files, removals, index_interval_bytes };
     let point = directory.recovery_point(disk)?;
     let synced = point.map(|point| point.synced).max(recovery.offsets(SNAPSHOT).last().copied());
     if directory.topic_id(disk)? == Some(id.topic_id) {
@@ -96,26 +104,28 @@ pub fn rebuild_index(
     disk: &Disk,
     directory: &PartitionDir,
     offsets: Range<Offset>,
+    sparse_end: Offset,
     index_interval_bytes: usize,
 ) -> Result<Index, StorageError> {
     let file = disk.open(&directory.file(offsets.start, LOG), Open::Existing)?;
+    let mut scanner =
+        Scanner::new(file, 0, Verifier::new(offsets.start, sparse_end.min(offsets.end)))?;
     let mut segment = Segment::new(offsets.start, Timestamp::NONE);
-    scan(&file, 0, offsets.start, |header| segment.add(header, index_interval_bytes))?;
-    if segment.end != offsets.end {
-        return Err(ends_early(&file, &segment, offsets.end));
+    while let Some((header, _)) = scanner.next()? {
+        segment.add(header, index_interval_bytes);
     }
+    scanner.ensure_ends_at(offsets.end)?;
     segment.close();
     let index = segment.index.expect("it was just built");
-    match index.update_since(Default::default()).replace(disk, directory) {
-        Err(error) if !error.is_shortage() => Err(error.into()),
-        _ => Ok(index),
-    }
+    index.save_whole(disk, directory)?;
+    Ok(index)
 }
 
 struct Recovery<'a> {
     disk: &'a Disk,
     directory: &'a PartitionDir,
     files: BTreeMap<(&'a str, Offset), &'a DirEntry>,
+    removals: Removals,
     index_interval_bytes: usize,
 }
 
@@ -161,6 +171,11 @@ impl Recovery<'_> {
         }
         let start = log.contents.start();
         log.contents.epochs.forget_before(start);
+        // After a cut. What was said of those offsets must not be taken to hold for their next records.
+        log.removals = self.removals.cut_at(log.contents.end().offset);
+        if log.removals != self.removals {
+            log.removals.save(self.disk, self.directory)?;
+        }
         Ok(log)
     }
 
@@ -202,6 +217,7 @@ impl Recovery<'_> {
                 self.disk,
                 self.directory,
                 offsets.clone(),
+                self.removals.sparse_end,
                 self.index_interval_bytes,
             )?
             .largest_time(),
@@ -262,7 +278,9 @@ impl Recovery<'_> {
         if start.offset <= synced || contents.segments.len() == 1 {
             log.synced = start;
         }
-        scan(file, start.position, start.offset, |header| {
+        let verifier = Verifier::new(start.offset, self.removals.sparse_end);
+        let mut scanner = Scanner::new(file.clone(), start.position, verifier)?;
+        while let Some((header, _)) = scanner.next()? {
             if header.base_offset() < saved {
                 contents.active_mut().add(header, self.index_interval_bytes);
             } else {
@@ -272,7 +290,8 @@ impl Recovery<'_> {
             if header.end_offset() <= synced {
                 log.synced = contents.end();
             }
-        })
+        }
+        Ok(())
     }
 
     /// The segment as it was just before the last batch that its index knows among `saved`.

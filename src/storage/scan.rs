@@ -11,72 +11,98 @@ const READ_BYTES: usize = 256 << 10;
 
 /// Checks stored batches one after another. The checksum covers neither a batch's base offset nor
 /// its epoch, so those are checked against the batch before.
+#[derive(Clone, Copy)]
 pub struct Verifier {
     pub next_offset: Offset,
-    epoch: Option<LeaderEpoch>,
+    pub epoch: Option<LeaderEpoch>,
+    /// Compaction may have left gaps below this.
+    sparse_end: Offset,
 }
 
 impl Verifier {
-    pub fn starting_at(next_offset: Offset) -> Self {
-        Self { next_offset, epoch: None }
-    }
-
-    /// For batches that follow one of `epoch`.
-    pub fn after(self, epoch: Option<LeaderEpoch>) -> Self {
-        Self { epoch, ..self }
+    pub fn new(next_offset: Offset, sparse_end: Offset) -> Self {
+        Self { next_offset, epoch: None, sparse_end }
     }
 
     pub fn verify(&mut self, header: Header<'_>, batch: &[u8]) -> Result<(), String> {
         header.verify(batch).map_err(|error| error.to_string())?;
-        if header.base_offset() != self.next_offset {
-            return Err(format!(
-                "offset {} stands where {} should",
-                header.base_offset(),
-                self.next_offset
-            ));
+        self.follow(header)
+    }
+
+    /// Checks only that the batch may come next.
+    pub fn follow(&mut self, header: Header<'_>) -> Result<(), String> {
+        let (base, end) = (header.base_offset(), header.end_offset());
+        if base < self.next_offset || base > self.next_offset && end > self.sparse_end {
+            return Err(format!("offset {base} stands where {} should", self.next_offset));
         }
         if header.leader_epoch() < self.epoch {
             return Err("its leader epoch is older than the one before".to_owned());
         }
-        (self.next_offset, self.epoch) = (header.end_offset(), header.leader_epoch());
+        (self.next_offset, self.epoch) = (end, header.leader_epoch());
         Ok(())
     }
 }
 
-/// Visits each batch from `position`, where `offset` starts, to the end of the file. The first
-/// bad one ends the scan with [`StorageError::Damaged`].
-pub fn scan(
-    file: &File,
-    mut position: u64,
-    offset: Offset,
-    mut visit: impl FnMut(Header<'_>),
-) -> Result<(), StorageError> {
-    let size_bytes = file.blocking_size_bytes()?;
-    let mut verifier = Verifier::starting_at(offset);
-    let mut buffer = BytesMut::new();
-    while position < size_bytes {
-        let left = (size_bytes - position) as usize;
-        let damaged = |reason: String| StorageError::damaged(file.path(), position, reason);
-        let fill = |buffer: &mut BytesMut, wanted: usize| match buffer.len() {
-            _ if wanted > left => Err(damaged("the file ends inside a batch".to_owned())),
-            held if held >= wanted => Ok(()),
-            held => {
-                let length = (wanted - held).max(READ_BYTES).min(left - held);
-                Ok(file.blocking_read(position + held as u64, buffer, length)?)
-            }
-        };
-        fill(&mut buffer, HEADER_BYTES)?;
-        let batch_bytes =
-            Header::parse(&buffer).map_err(|error| damaged(error.to_string()))?.size_bytes();
-        fill(&mut buffer, batch_bytes)?;
+/// Gives each batch from some position to the end of a file. A bad one is [`StorageError::Damaged`].
+pub struct Scanner {
+    file: File,
+    size_bytes: u64,
+    verifier: Verifier,
+    /// The last batch that was given starts the buffer, and is here in the file.
+    last: std::ops::Range<u64>,
+    buffer: BytesMut,
+}
 
-        let header = Header::parse(&buffer).expect("it was just parsed");
-        verifier.verify(header, &buffer[..batch_bytes]).map_err(damaged)?;
-        visit(header);
-        buffer.advance(batch_bytes);
-        position += batch_bytes as u64;
+impl Scanner {
+    pub fn new(file: File, position: u64, verifier: Verifier) -> Result<Self, StorageError> {
+        let (size_bytes, last) = (file.blocking_size_bytes()?, position..position);
+        Ok(Self { file, size_bytes, verifier, last, buffer: BytesMut::new() })
     }
-    Ok(())
+
+    pub fn next(&mut self) -> Result<Option<(Header<'_>, &[u8])>, StorageError> {
+        self.buffer.advance((self.last.end - self.last.start) as usize);
+        self.last.start = self.last.end;
+        if self.last.end >= self.size_bytes {
+            return Ok(None);
+        }
+        self.fill(HEADER_BYTES)?;
+        let batch_bytes = Header::parse(&self.buffer).map_err(|it| self.damaged(it))?.size_bytes();
+        self.fill(batch_bytes)?;
+        let batch = &self.buffer[..batch_bytes];
+        let header = Header::parse(batch).expect("it was just parsed");
+        self.verifier.verify(header, batch).map_err(|reason| self.damaged(reason))?;
+        self.last.end += batch_bytes as u64;
+        Ok(Some((header, batch)))
+    }
+
+    /// Call it after the last batch.
+    pub fn ensure_ends_at(&self, expected: Offset) -> Result<(), StorageError> {
+        match self.verifier.next_offset {
+            end if end == expected => Ok(()),
+            end => Err(self.damaged(format!("it ends at offset {end}, and should at {expected}"))),
+        }
+    }
+
+    /// For the last batch, whose checksum is right. Every replica has the same, so none could repair it.
+    pub fn unusable(&self, reason: impl ToString) -> StorageError {
+        StorageError::unusable(self.file.path(), self.last.start, reason)
+    }
+
+    fn damaged(&self, reason: impl ToString) -> StorageError {
+        StorageError::damaged(self.file.path(), self.last.start, reason)
+    }
+
+    fn fill(&mut self, wanted: usize) -> Result<(), StorageError> {
+        let (held, left) = (self.buffer.len(), (self.size_bytes - self.last.start) as usize);
+        if wanted > left {
+            return Err(self.damaged("the file ends inside a batch"));
+        }
+        if held < wanted {
+            let length = (wanted - held).max(READ_BYTES).min(left - held);
+            self.file.blocking_read(self.last.start + held as u64, &mut self.buffer, length)?;
+        }
+        Ok(())
+    }
 }
 
 /// What `inspect` makes of the header at `position`, if there is one.

@@ -53,7 +53,8 @@ pub struct Store {
 /// What a log can reach of its store.
 pub(super) struct Shared {
     pub data_dir: Arc<DataDir>,
-    pub config: NodeConfig,
+    pub share: Share,
+    pub config: RefCell<NodeConfig>,
     pub journal: Journal,
     pub caches: RefCell<Caches>,
     pub latencies: SyncLatencies,
@@ -68,7 +69,7 @@ pub(super) struct Shared {
     dirty_bytes: Cell<u64>,
     /// Why the store refuses everything.
     ended: RefCell<Option<StorageError>>,
-    changed: Notify,
+    pub changed: Notify,
 }
 
 impl Store {
@@ -92,7 +93,8 @@ impl Store {
         let shared = Rc::new(Shared {
             caches: Caches::new(max_open_files, config.tail_cache_bytes).into(),
             data_dir,
-            config,
+            share,
+            config: config.into(),
             journal,
             latencies: SyncLatencies::default(),
             syncs: Semaphore::new(SYNCS_AT_ONCE),
@@ -110,6 +112,7 @@ impl Store {
             spawn(shared.clone().keep_journal(surplus)),
             spawn(shared.clone().keep_checkpointing()),
             spawn(shared.clone().keep_retention()),
+            spawn(shared.clone().keep_compacting()),
         ];
         Self { shared, background: background.into(), by_name: Mutex::new(()) }
     }
@@ -173,6 +176,12 @@ impl Store {
         self.shared.changed.wait_for(failure).await
     }
 
+    /// The settings of compaction, and the expiry of producers, follow it.
+    pub fn set_config(&self, config: NodeConfig) {
+        self.shared.config.replace(config);
+        self.shared.changed.notify();
+    }
+
     pub fn sync_latencies(&self) -> &SyncLatencies {
         &self.shared.latencies
     }
@@ -184,8 +193,6 @@ impl Store {
         self.shared.logs.take();
         files
     }
-
-    pub fn set_config(&self, _: NodeConfig) {}
 }
 
 impl Drop for Store {
@@ -260,7 +267,7 @@ impl Shared {
         }
     }
 
-    fn open_logs(&self) -> Vec<Rc<Log>> {
+    pub fn open_logs(&self) -> Vec<Rc<Log>> {
         self.logs.borrow().values().cloned().collect()
     }
 
@@ -277,7 +284,8 @@ impl Shared {
             self.changed.wait_until(|| self.dirty_bytes.get() > 0).await;
             let enough =
                 self.changed.wait_until(|| self.dirty_bytes.get() >= CHECKPOINT_AFTER_BYTES);
-            timeout_at(runtime::now() + self.config.checkpoint_interval, enough).await;
+            let deadline = runtime::now() + self.config.borrow().checkpoint_interval;
+            timeout_at(deadline, enough).await;
             if self.checkpoint().await.is_err() {
                 self.add_dirty_bytes(1);
             }
@@ -298,8 +306,9 @@ impl Shared {
     }
 
     async fn keep_retention(self: Rc<Self>) {
-        let interval = self.config.retention_check_interval;
-        let mut pause = self.config.first_retention_delay.min(interval);
+        let NodeConfig { retention_check_interval: interval, first_retention_delay, .. } =
+            *self.config.borrow();
+        let mut pause = first_retention_delay.min(interval);
         loop {
             runtime::sleep(std::mem::replace(&mut pause, interval)).await;
             for (count, log) in self.open_logs().into_iter().enumerate() {

@@ -59,8 +59,7 @@ impl Log {
         self.ensure_open()?;
         let (end, is_worth_saving) = {
             let State { contents, saved, .. } = &*self.state.borrow();
-            let has_rolled =
-                contents.segments.iter().nth_back(1).is_some_and(|closed| closed.index.is_some());
+            let has_rolled = contents.has_unsaved_closed_segment();
             (contents.end().offset, has_rolled || saved.unsaved_bytes >= WORTH_SAVING_BYTES)
         };
         if is_worth_saving {

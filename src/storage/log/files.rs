@@ -1,6 +1,6 @@
 //! Making, opening and naming a log's files. None exists before the first append.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use super::Log;
@@ -70,9 +70,11 @@ impl Log {
             let count = self.state.borrow().contents.segments.len();
             self.retire_from_journal(count).await?;
             let id = self.id.clone();
-            self.change_files(&self.store.chores, self.uncache(count), move |disk, directory| {
-                directory.remove(disk, &id)
-            })
+            self.change_files(
+                &self.store.chores,
+                self.uncache(0..count),
+                move |disk, directory| directory.remove(disk, &id),
+            )
             .await?;
         }
         self.store.logs.borrow_mut().remove(&self.key);
@@ -132,10 +134,10 @@ impl Log {
         }
     }
 
-    /// Takes the oldest `count` segments out of the caches.
-    pub(super) fn uncache(&self, count: usize) -> Vec<File> {
+    /// Takes some segments, counted from the oldest, out of the caches.
+    pub(super) fn uncache(&self, segments: Range<usize>) -> Vec<File> {
         let (state, mut caches) = (self.state.borrow(), self.store.caches.borrow_mut());
-        let keys = state.contents.segments.range(..count).map(|segment| (self.key, segment.base));
+        let keys = state.contents.segments.range(segments).map(|segment| (self.key, segment.base));
         let remove = |key| {
             caches.indexes.remove(key);
             caches.files.remove(key)
@@ -159,8 +161,9 @@ impl Log {
             return self.file(start.segment).await;
         }
         // If a power cut kept this file and took the first, that would look like retention.
-        if self.state.borrow().on_disk == OnDisk::Made && start.segment > self.start_offset() {
-            Box::pin(self.sync_names(self.start_offset())).await?;
+        if self.state.borrow().on_disk == OnDisk::Made && start.segment > self.stored_start_offset()
+        {
+            Box::pin(self.sync_names(self.stored_start_offset())).await?;
         }
         self.open(start.segment, Open::Create).await
     }

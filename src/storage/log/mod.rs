@@ -5,9 +5,13 @@
 
 mod append;
 mod checkpoint;
+mod compact;
 mod copy;
+mod dirt;
 mod files;
+mod pins;
 mod read;
+mod removal;
 mod reopen;
 mod retention;
 mod search;
@@ -16,14 +20,16 @@ mod tail;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::append::Appended;
 use self::append::Writer;
 use self::checkpoint::Saved;
+pub use self::dirt::{Reserves, Steward};
 use self::files::OnDisk;
+use self::pins::Pins;
 pub use self::read::{Piece, ReadLimits, Slice};
 pub use self::search::Found;
 use self::sync::Syncer;
@@ -31,11 +37,12 @@ use self::tail::Tail;
 use super::contents::Contents;
 use super::layout::PartitionDir;
 use super::recovery::Recovered;
+use super::removals::Removals;
 use super::store::Shared;
 use super::{PartitionId, StorageError};
 use crate::config::TopicConfig;
 use crate::record::{LeaderEpoch, Offset, Timestamp};
-use crate::runtime::{self, FileError, Mutex, Notify};
+use crate::runtime::{self, FileError, Instant, Mutex, Notify};
 
 const RETRY_AFTER_SHORTAGE: Duration = Duration::from_millis(250);
 
@@ -51,8 +58,11 @@ pub struct Log {
     /// A mark has moved, or the log has run into trouble.
     progress: Notify,
     observer: OnceCell<Box<dyn Fn()>>,
-    /// Held for a checkpoint, retention, a cut or deletion, which never overlap.
+    steward: OnceCell<Weak<dyn Steward>>,
+    /// Held for a checkpoint, retention, a swap, a cut or deletion, which never overlap.
     chore: Mutex<()>,
+    /// Held for a pass.
+    compaction: Mutex<()>,
 }
 
 /// `syncer.synced <= syncer.durable <= syncer.covered <= writer.written <= contents.end()`.
@@ -63,6 +73,12 @@ struct State {
     tail: Tail,
     saved: Saved,
     on_disk: OnDisk,
+    removals: Removals,
+    /// While the start is on its way there.
+    wanted_start: Option<Offset>,
+    pins: Pins,
+    /// A pass that has failed is not tried again at once.
+    compacts_after: Instant,
     /// The shortage that the writer, the syncer or both are waiting out.
     shortages: Vec<FileError>,
     /// The high watermark, once somebody has set one.
@@ -88,6 +104,10 @@ impl Log {
             tail: Tail::default(),
             saved: Saved::new(&recovered),
             on_disk,
+            removals: recovered.removals,
+            wanted_start: None,
+            pins: Pins::default(),
+            compacts_after: Instant::default(),
             shortages: Vec::new(),
             committed: None,
             has_damaged_files: recovered.has_damaged_files,
@@ -103,7 +123,9 @@ impl Log {
             state: state.into(),
             progress: Notify::default(),
             observer: OnceCell::new(),
+            steward: OnceCell::new(),
             chore: Mutex::new(()),
+            compaction: Mutex::new(()),
         });
         store.logs.borrow_mut().insert(log.key, log.clone());
         log
@@ -125,11 +147,6 @@ impl Log {
 
     pub fn producers(&self) -> Vec<super::ActiveProducer> {
         self.state.borrow().contents.producers.active()
-    }
-
-    /// The first offset that retention has left.
-    pub fn start_offset(&self) -> Offset {
-        self.state.borrow().contents.start()
     }
 
     /// Of all its segments, with what is yet to be written.
@@ -165,8 +182,8 @@ impl Log {
 
     /// Records below this will not be cut. Until one is set, it is the one that was last saved.
     pub fn committed_offset(&self) -> Offset {
-        let State { committed, saved, contents, .. } = &*self.state.borrow();
-        committed.unwrap_or(saved.committed).max(contents.start())
+        let State { committed, saved, removals, .. } = &*self.state.borrow();
+        committed.unwrap_or(saved.committed).max(self.start_offset()).max(removals.sparse_end)
     }
 
     /// From now on, retention spares all from `offset` on, and a cut there is quick. Checkpoints
@@ -177,8 +194,10 @@ impl Log {
 
     /// Stamps appends with `epoch` from now on, and notes where it starts.
     pub fn begin_epoch(&self, epoch: LeaderEpoch) {
-        let contents = &mut self.state.borrow_mut().contents;
+        let State { contents, removals, .. } = &mut *self.state.borrow_mut();
         contents.epochs.begin(epoch, contents.end().offset);
+        // What it was copying is not what will follow.
+        removals.purged_end = removals.purged_end.min(contents.end().offset);
     }
 
     /// The epoch that wrote `offset`.

@@ -10,7 +10,6 @@ use super::{Log, State};
 use crate::record::{Batches, Offset};
 use crate::runtime::File;
 use crate::storage::StorageError;
-use crate::storage::scan::Verifier;
 
 /// From this size on, splicing costs less than reading and sending.
 const SPLICE_BYTES: usize = 96 << 10;
@@ -50,7 +49,8 @@ impl Piece {
     }
 }
 
-/// Whole, consecutive batches. The first may start before the offset that was asked for.
+/// Whole, consecutive batches. The first may start before the offset that was asked for, or, in a
+/// compacted log, after it.
 #[derive(Clone, Debug, Default)]
 pub struct Slice {
     pub pieces: SmallVec<[Piece; 1]>,
@@ -77,6 +77,12 @@ impl Slice {
             self.pieces.push(piece);
         }
     }
+
+    fn has_only_empty_batches(&self) -> bool {
+        let is_empty =
+            |bytes| Batches::new(bytes).flatten().all(|(header, _)| header.record_count() == 0);
+        matches!(&self.pieces[..], [Piece::Memory(bytes)] if is_empty(bytes))
+    }
 }
 
 impl Log {
@@ -102,11 +108,28 @@ impl Log {
     }
 
     /// Like [`Self::read`], but leaves large ranges in their file, to be sent without a copy.
-    pub async fn slice(&self, from: Offset, mut limits: ReadLimits) -> Result<Slice, StorageError> {
-        self.ensure_in_range(from)?;
+    pub async fn slice(&self, from: Offset, limits: ReadLimits) -> Result<Slice, StorageError> {
+        self.ensure_in_range(from, self.start_offset())?;
+        let mut slice = self.slice_to_copy(from, limits).await?;
+        // Some clients never get past an answer that has batches but no records.
+        let mut next = from;
+        while slice.is_cut_short && slice.has_only_empty_batches() {
+            next = next + slice.record_count;
+            slice = Box::pin(self.slice_to_copy(next, limits)).await?;
+        }
+        Ok(slice)
+    }
+
+    /// Like [`Self::slice`], but it skips no batch, and may start at [`Self::stored_start_offset`].
+    pub async fn slice_to_copy(
+        &self,
+        from: Offset,
+        mut limits: ReadLimits,
+    ) -> Result<Slice, StorageError> {
+        self.ensure_in_range(from, self.stored_start_offset())?;
         limits.below = limits.below.min(self.written_offset());
         {
-            let tail = &mut self.state.borrow_mut().tail;
+            let State { tail, removals, .. } = &mut *self.state.borrow_mut();
             if from >= limits.below {
                 tail.expect_reader();
                 return Ok(Slice::default());
@@ -114,14 +137,17 @@ impl Log {
             if !limits.admits(0, 1) {
                 return Ok(Slice { is_cut_short: true, ..Slice::default() });
             }
-            if let Some(slice) = tail.read(from, limits) {
+            if from >= removals.sparse_end
+                && let Some(slice) = tail.read(from, limits)
+            {
                 return Ok(slice);
             }
         }
         let slice = Box::pin(self.slice_from_file(from, limits)).await;
         // A cut may have changed what was read. And whatever went wrong, retention may be why.
         self.ensure_open()?;
-        slice.or_else(|error| self.ensure_in_range(from).and(Err(error)))
+        slice
+            .or_else(|error| self.ensure_in_range(from, self.stored_start_offset()).and(Err(error)))
     }
 
     /// Has every range checked again when it is next read, as if an earlier process had written it.
@@ -133,9 +159,9 @@ impl Log {
         }
     }
 
-    fn ensure_in_range(&self, offset: Offset) -> Result<(), StorageError> {
+    fn ensure_in_range(&self, offset: Offset, start: Offset) -> Result<(), StorageError> {
         self.ensure_open()?;
-        let (start, end) = (self.start_offset(), self.end_offset());
+        let end = self.end_offset();
         if start <= offset && offset <= end {
             Ok(())
         } else {
@@ -148,6 +174,7 @@ impl Log {
         from: Offset,
         limits: ReadLimits,
     ) -> Result<Slice, StorageError> {
+        let _pinned = self.pin(from).await;
         let _permit = self.store.reads.acquire().await;
         let (base, segment_end, segment_bytes) =
             self.with_segment(from, |segment| (segment.base, segment.end, segment.size_bytes))?;
@@ -233,7 +260,7 @@ impl Log {
         base_offset: Offset,
     ) -> Result<Bytes, StorageError> {
         let bytes = file.read(range.start, (range.end - range.start) as usize).await?;
-        let mut verifier = Verifier::starting_at(base_offset);
+        let mut verifier = self.verifier_at(base_offset)?;
         let mut good_bytes = 0;
         for batch in Batches::new(&bytes) {
             let verdict = batch

@@ -32,14 +32,26 @@ impl Log {
 
     /// Durably drops the batch that holds `offset`, and all after it. This log is closed, and the
     /// one that is returned takes its place. That has [ended](Self::ended) if it cannot be opened.
+    ///
+    /// An offset below [`Self::sparse_end`] is out of range: what the dropped records replaced is gone.
     pub async fn truncate(self: &Rc<Self>, offset: Offset) -> Result<Rc<Self>, StorageError> {
         self.sync_all_in_segments().await?;
         if offset >= self.end_offset() {
             return Ok(self.clone());
         }
+        let pinned = self.pin(offset).await;
         let segment = self.with_segment(offset, |segment| segment.base)?;
         let file = self.file_to_read(segment).await?;
         let (position, offset) = self.locate(&file, offset).await?.start();
+        // A pass may be saving how far it goes. None gets any further once the log is closed.
+        drop((self.chore.lock().await, pinned));
+        if offset < self.sparse_end() {
+            return Err(StorageError::OutOfRange {
+                offset,
+                start: self.sparse_end(),
+                end: self.end_offset(),
+            });
+        }
         let was_shown = offset < self.state.borrow().committed_below(self.end_offset());
         self.reopen(offset, Cut::At { end: Mark { offset, segment, position }, was_shown }).await
     }
@@ -93,12 +105,13 @@ impl Log {
         let _chore = self.close().await?;
         self.wait_while_held().await;
         // Retention may have been under way.
-        let is_gone = matches!(cut, Cut::At { end, .. } if end.segment < self.start_offset());
+        let is_gone =
+            matches!(cut, Cut::At { end, .. } if end.segment < self.stored_start_offset());
         let cut = if is_gone { Cut::All { start: end } } else { cut };
         let count = self.state.borrow().contents.segments.len();
         self.retire_from_journal(count).await?;
         // Writes may be waiting for it, so it does not queue behind chores.
-        self.change_files(&self.store.syncs, self.uncache(count), move |disk, directory| {
+        self.change_files(&self.store.syncs, self.uncache(0..count), move |disk, directory| {
             cut.carry_out(disk, directory, point)
         })
         .await?;

@@ -1,4 +1,4 @@
-//! Retention: deleting a log's oldest segments by age and by size.
+//! Retention: deleting a log's oldest segments by age, by size, and when they lie below its start.
 
 use std::rc::Rc;
 
@@ -18,7 +18,7 @@ impl Log {
             .borrow_mut()
             .contents
             .producers
-            .expire(now, self.store.config.producer_expiration);
+            .expire(now, self.store.config.borrow().producer_expiration);
         if self.expired_count(now) == 0 {
             return Ok(());
         }
@@ -42,9 +42,11 @@ impl Log {
     }
 
     fn expired_count(&self, now: Timestamp) -> usize {
-        if !self.config().cleanup_policy.contains(&CleanupPolicy::Delete) {
-            return 0;
-        }
+        let (config, start) = (
+            self.config(),
+            self.state.borrow().wanted_start.unwrap_or_default().max(self.start_offset()),
+        );
+        let deletes = config.cleanup_policy.contains(&CleanupPolicy::Delete);
         let settled = self.state.borrow().committed_below(self.settled_offset());
         let segments = &self.state.borrow().contents.segments;
         let mut total_bytes = self.size_bytes();
@@ -52,18 +54,17 @@ impl Log {
             segments.iter().take_while(|segment| segment.size_bytes > 0 && segment.end <= settled);
         let expired = deletable.take_while(|segment| {
             total_bytes -= segment.size_bytes;
-            let age_millis = now.millis_since(segment.newest_time());
-            self.config()
-                .retention
-                .is_some_and(|retention| age_millis > retention.as_millis() as i64)
-                || self.config().retention_bytes.is_some_and(|limit| total_bytes >= limit)
+            let is_too_old =
+                config.retention.is_some_and(|limit| segment.newest_time() < now.before(limit));
+            let is_too_much = config.retention_bytes.is_some_and(|limit| total_bytes >= limit);
+            segment.end <= start || deletes && (is_too_old || is_too_much)
         });
         expired.count()
     }
 
     /// Makes sure that the file of the segment at `index` exists, also after a power cut, and that
     /// all before it is synced.
-    async fn secure_segment(self: &Rc<Self>, index: usize) -> Result<(), StorageError> {
+    pub(super) async fn secure_segment(self: &Rc<Self>, index: usize) -> Result<(), StorageError> {
         let base = self.state.borrow().contents.segments[index].base;
         self.sync_in_segments(base).await?;
         let start = Mark { offset: base, segment: base, position: 0 };
@@ -73,7 +74,7 @@ impl Log {
 
     async fn delete_oldest(&self, count: usize) -> Result<(), StorageError> {
         self.retire_from_journal(count).await?;
-        let files = self.uncache(count);
+        let files = self.uncache(0..count);
         let bases: Vec<_> = {
             let State { contents, .. } = &mut *self.state.borrow_mut();
             let bases = contents.segments.drain(..count).map(|segment| segment.base).collect();

@@ -1,25 +1,24 @@
 //! Finding a batch by offset, or a record by time: bisect the index, then walk a few headers.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::Log;
+use super::{Log, State};
 use crate::record::{
-    BatchError, Codec, Decompressor, HEADER_BYTES, Header, LeaderEpoch, Offset, Timestamp,
+    BatchError, Codec, Decompressor, HEADER_BYTES, Header, LeaderEpoch, MAX_STORED_EXPANDED_BYTES,
+    Offset, Record, Timestamp,
 };
 use crate::runtime::{File, unblock};
 use crate::storage::StorageError;
 use crate::storage::index::{Index, Landmark};
 use crate::storage::recovery::rebuild_index;
+use crate::storage::scan::Verifier;
 use crate::storage::segment::Segment;
 
 /// With the default index interval, one read of this size holds all the headers between entries.
 const WINDOW_BYTES: u64 = 4096 + 2 * HEADER_BYTES as u64;
-
-/// A stored batch was held to the limit of its time, which may have been the highest.
-const MAX_EXPANDED_BYTES: usize = i32::MAX as usize - 8;
 
 /// A record that a search by time found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,54 +55,58 @@ impl Log {
 
     /// The first written record, in offset order, whose timestamp is `time` or later.
     pub async fn find_by_time(&self, time: Timestamp) -> Result<Option<Found>, StorageError> {
-        let _permit = self.store.reads.acquire().await;
+        let mut from = Offset(0);
         loop {
             self.ensure_open()?;
-            let base = {
-                let state = self.state.borrow();
-                let mut written = state
-                    .contents
-                    .segments
-                    .iter()
-                    .take_while(|segment| segment.base < state.writer.written.offset);
-                written.find(|segment| segment.largest_time.0 >= time).map(|segment| segment.base)
+            let later = {
+                let State { contents, writer, .. } = &*self.state.borrow();
+                from = from.max(self.start_offset());
+                let mut segments = contents.segments.iter();
+                let segment = segments.find(|it| it.end > from && it.largest_time.0 >= time);
+                segment
+                    .map(|segment| segment.base.max(from))
+                    .filter(|&at| at < writer.written.offset)
             };
-            let Some(base) = base else { return Ok(None) };
-            match self.find_in_segment(base, time).await {
-                Err(_) if base < self.start_offset() => {} // Retention took it meanwhile.
-                // A cut may have changed what was read.
-                outcome => return self.ensure_open().and(outcome),
+            let Some(later) = later else { return Ok(None) };
+            // A cut may have changed what was read.
+            match self.find_in_segment(later, time).await {
+                Ok(ControlFlow::Break(found)) => return self.ensure_open().map(|()| Some(found)),
+                Ok(ControlFlow::Continue(next)) => from = next,
+                Err(_) if later < self.stored_start_offset() => {} // Retention took it meanwhile.
+                Err(error) => return self.ensure_open().and(Err(error)),
             }
         }
     }
 
+    /// Looks in one batch, at most. The record that gave that its time may have been deleted.
     async fn find_in_segment(
         &self,
-        base: Offset,
+        from: Offset,
         time: Timestamp,
-    ) -> Result<Option<Found>, StorageError> {
+    ) -> Result<ControlFlow<Found, Offset>, StorageError> {
+        let _pinned = self.pin(from).await;
+        let _permit = self.store.reads.acquire().await;
+        let written = self.written_offset();
+        let (base, end) =
+            self.with_segment(from, |segment| (segment.base, segment.end.min(written)))?;
         let file = self.file_to_read(base).await?;
-        let landmark = self.with_index(base, |index| index.before_time(time)).await?;
-        let Some(batch) =
-            self.walk(&file, base, landmark, |header, _| header.max_timestamp() >= time).await?
-        else {
-            return Ok(None);
+        let landmark = self
+            .with_index(base, |index| index.before_time(time).max(index.before_offset(from + 1)));
+        let is_wanted = |header: Header<'_>, _: &_| {
+            header.max_timestamp() >= time && header.last_offset() >= from
+        };
+        let Some(batch) = self.walk(&file, base, landmark.await?, is_wanted).await? else {
+            return Ok(ControlFlow::Continue(end));
         };
         let bytes = self.read_and_check(&file, batch.bytes.clone(), batch.base_offset).await?;
         let is_compressed = Header::parse(&bytes).is_ok_and(|header| header.codec() != Codec::None);
-        let search = move || first_record_since(&bytes, time);
+        let search = move || first_record_since(&bytes, from, time);
         let found = if is_compressed { unblock(move |_| search()).await } else { search() };
         // Its checksum is right, so every replica has the same, and none could repair it.
-        found.map_err(|reason| {
-            StorageError::Unusable(format!(
-                "{} at byte {}: {reason}",
-                file.path().display(),
-                batch.bytes.start
-            ))
-        })
+        found.map_err(|reason| StorageError::unusable(file.path(), batch.bytes.start, reason))
     }
 
-    /// The batch that holds `offset`, which is written.
+    /// The batch that holds `offset`, which is written, or the next if compaction has dropped that.
     pub(super) async fn locate(
         &self,
         file: &File,
@@ -112,7 +115,7 @@ impl Log {
         let base = self.with_segment(offset, |segment| segment.base)?;
         let landmark = self.with_index(base, |index| index.before_offset(offset + 1)).await?;
         match self.walk(file, base, landmark, |header, _| header.last_offset() >= offset).await? {
-            Some(batch) if batch.base_offset <= offset => Ok(batch),
+            Some(batch) if batch.base_offset <= offset.max(self.sparse_end()) => Ok(batch),
             // Never pass a gap off as the end of the log.
             _ => {
                 let position = landmark.map_or(0, |landmark| landmark.position);
@@ -123,6 +126,12 @@ impl Log {
                 ))
             }
         }
+    }
+
+    /// For the batches from `offset` to the end of its segment.
+    pub(super) fn verifier_at(&self, offset: Offset) -> Result<Verifier, StorageError> {
+        let sparse_end = self.sparse_end();
+        self.with_segment(offset, |segment| Verifier::new(offset, sparse_end.min(segment.end)))
     }
 
     /// The first written batch from `landmark` on that `is_wanted`. An index has no checksum, so a
@@ -141,14 +150,14 @@ impl Log {
             file.read(position, WINDOW_BYTES.min(end.saturating_sub(position)) as usize)
         };
         // The checksum does not cover a batch's base offset, so each must follow from the last.
-        let (mut position, mut window, mut expected) = (0, Bytes::new(), base);
+        let (mut position, mut window, mut verifier) = (0, Bytes::new(), self.verifier_at(base)?);
         while let Some(claimed) = landmark {
             let there = read_window(claimed.position).await?;
             if let Some(header) = Header::parse(&there)
                 .ok()
                 .filter(|header| header.last_offset() == claimed.last_offset)
             {
-                expected = header.base_offset();
+                verifier.next_offset = header.base_offset();
                 (position, window) = (claimed.position, there);
                 break;
             }
@@ -169,13 +178,9 @@ impl Log {
                     "the file ends inside a batch",
                 ));
             }
-            if std::mem::replace(&mut expected, header.end_offset()) != header.base_offset() {
-                return Err(StorageError::damaged(
-                    file.path(),
-                    position,
-                    "a batch does not follow the one before",
-                ));
-            }
+            verifier
+                .follow(header)
+                .map_err(|reason| StorageError::damaged(file.path(), position, reason))?;
             if is_wanted(header, &bytes) {
                 return Ok(Some(Located { base_offset: header.base_offset(), bytes }));
             }
@@ -229,9 +234,11 @@ impl Log {
             self.ensure_open().and(self.with_segment(base, |_| ()))?;
             let (directory, interval_bytes) =
                 (self.directory.clone(), self.config().index_interval_bytes);
-            match unblock(move |disk| rebuild_index(disk, &directory, base..end, interval_bytes))
-                .await
-            {
+            let sparse_end = self.sparse_end();
+            let rebuilding = unblock(move |disk| {
+                rebuild_index(disk, &directory, base..end, sparse_end, interval_bytes)
+            });
+            match rebuilding.await {
                 Ok(rebuilt) => index = rebuilt,
                 // The entries that we have still lead to the batches before the damage.
                 Err(StorageError::Damaged { .. }) => {}
@@ -248,16 +255,22 @@ impl Log {
     }
 }
 
-fn first_record_since(batch: &[u8], time: Timestamp) -> Result<Option<Found>, BatchError> {
-    let leader_epoch = Header::parse(batch)?.leader_epoch();
-    let mut decompressor = Decompressor::default();
-    let mut records = decompressor.records(batch, MAX_EXPANDED_BYTES)?;
-    let record = records
-        .find(|record| !record.as_ref().is_ok_and(|record| record.timestamp < time))
-        .transpose()?;
-    Ok(record.map(|record| Found {
-        offset: record.offset,
-        timestamp: record.timestamp,
-        leader_epoch,
-    }))
+/// Or else where the batch ends.
+fn first_record_since(
+    batch: &[u8],
+    from: Offset,
+    time: Timestamp,
+) -> Result<ControlFlow<Found, Offset>, BatchError> {
+    let header = Header::parse(batch)?;
+    for record in Decompressor::default().records(batch, MAX_STORED_EXPANDED_BYTES)? {
+        let Record { offset, timestamp, .. } = record?;
+        if offset >= from && timestamp >= time {
+            return Ok(ControlFlow::Break(Found {
+                offset,
+                timestamp,
+                leader_epoch: header.leader_epoch(),
+            }));
+        }
+    }
+    Ok(ControlFlow::Continue(header.end_offset()))
 }

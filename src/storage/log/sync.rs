@@ -44,6 +44,11 @@ impl Syncer {
         }
     }
 
+    /// For a swap, which changes the positions in a segment.
+    pub fn marks(&mut self) -> [&mut Mark; 2] {
+        [&mut self.covered, &mut self.durable]
+    }
+
     fn owes_sync(&self, written: Mark) -> bool {
         self.covered.offset < self.sync_to.min(written.offset)
     }
