@@ -20,6 +20,8 @@ pub mod node;
 
 mod broker;
 
+mod group;
+
 pub mod controller;
 
 pub mod replication;

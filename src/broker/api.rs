@@ -22,6 +22,8 @@ const MIN_REQUEST_BYTES: i32 = 10;
 /// that is many times larger than its question needs a lower limit still.
 const SMALL: usize = 256 << 10;
 const MEDIUM: usize = 2 << 20;
+/// A classic leader sends every member's assignment in one request.
+const LARGE: usize = 16 << 20;
 const ANY: usize = usize::MAX;
 
 pub struct Api {
@@ -65,7 +67,15 @@ pub const APIS: &[Api] = &[
     api(Kafka(Fetch),                       4..=18, ANY,    raw!(Exclusive, fetch::handle)),
     api(Kafka(ListOffsets),                 1..=11, MEDIUM, decoded!(list_offsets::handle)),
     api(Kafka(Metadata),                    0..=13, MEDIUM, decoded!(metadata::handle)),
+    api(Kafka(OffsetCommit),                2..=10, MEDIUM, decoded!(offset_commit::handle)),
+    api(Kafka(OffsetFetch),                 1..=10, MEDIUM, decoded!(offset_fetch::handle)),
     api(Kafka(FindCoordinator),             0..=6,  SMALL,  decoded!(find_coordinator::handle)),
+    api(Kafka(JoinGroup),                   0..=9,  MEDIUM, decoded!(join_group::handle)),
+    api(Kafka(Heartbeat),                   0..=4,  SMALL,  decoded!(heartbeat::handle)),
+    api(Kafka(LeaveGroup),                  0..=5,  MEDIUM, decoded!(leave_group::handle)),
+    api(Kafka(SyncGroup),                   0..=5,  LARGE,  decoded!(sync_group::handle)),
+    api(Kafka(DescribeGroups),              0..=6,  MEDIUM, decoded!(describe_groups::handle)),
+    api(Kafka(ListGroups),                  0..=5,  SMALL,  decoded!(list_groups::handle)),
     api(Kafka(ApiVersions),                 0..=5,  SMALL,  raw!(Exclusive, api_versions::handle)),
     api(Kafka(CreateTopics),                2..=7,  MEDIUM, decoded!(create_topics::handle)),
     api(Kafka(DeleteTopics),                1..=6,  MEDIUM, decoded!(delete_topics::handle)),
@@ -76,18 +86,23 @@ pub const APIS: &[Api] = &[
     api(Kafka(AlterConfigs),                0..=2,  MEDIUM, decoded!(alter_configs::handle)),
     api(Kafka(DescribeLogDirs),             1..=5,  MEDIUM, decoded!(describe_log_dirs::handle)),
     api(Kafka(CreatePartitions),            0..=3,  MEDIUM, decoded!(create_partitions::handle)),
+    api(Kafka(DeleteGroups),                0..=3,  MEDIUM, decoded!(delete_groups::handle)),
     api(Kafka(ElectLeaders),                0..=2,  MEDIUM, decoded!(elect_leaders::handle)),
     api(Kafka(IncrementalAlterConfigs),     0..=1,  MEDIUM, decoded!(incremental_alter_configs::handle)),
     api(Kafka(AlterPartitionReassignments), 0..=1,  MEDIUM, decoded!(alter_partition_reassignments::handle)),
     api(Kafka(ListPartitionReassignments),  0..=0,  MEDIUM, decoded!(list_partition_reassignments::handle)),
+    api(Kafka(OffsetDelete),                0..=0,  MEDIUM, decoded!(offset_delete::handle)),
     api(Kafka(DescribeQuorum),              0..=2,  SMALL,  decoded!(describe_quorum::handle)),
     api(Kafka(UpdateFeatures),              0..=2,  SMALL,  decoded!(update_features::handle)),
     api(Kafka(DescribeCluster),             0..=2,  SMALL,  decoded!(describe_cluster::handle)),
     api(Kafka(DescribeProducers),           0..=0,  MEDIUM, decoded!(describe_producers::handle)),
     api(Kafka(UnregisterBroker),            0..=0,  SMALL,  decoded!(unregister_broker::handle)),
+    api(Kafka(ConsumerGroupHeartbeat),      0..=1,  MEDIUM, decoded!(consumer_group_heartbeat::handle)),
+    api(Kafka(ConsumerGroupDescribe),       0..=1,  MEDIUM, decoded!(consumer_group_describe::handle)),
     api(Kafka(ListConfigResources),         0..=1,  SMALL,  decoded!(list_config_resources::handle)),
     api(Kafka(DescribeTopicPartitions),     0..=0,  MEDIUM, decoded!(describe_topic_partitions::handle)),
     api(Key::Quorum,                        0..=0,  SMALL,  decoded!(quorum::handle)),
+    api(Key::Rebalances,                    0..=0,  SMALL,  decoded!(rebalances::handle)),
 ];
 
 impl Api {

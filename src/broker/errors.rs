@@ -75,7 +75,9 @@ impl From<Refusal> for Failure {
             Refusal::Unavailable => ErrorCode::RequestTimedOut,
             Refusal::TopicExists(_) => ErrorCode::TopicAlreadyExists,
             Refusal::NameCollides(_) => ErrorCode::InvalidTopicException,
-            Refusal::NameReserved(_) | Refusal::NodeSetting(_) => ErrorCode::InvalidRequest,
+            Refusal::NameReserved(_) | Refusal::Internal(_) | Refusal::NodeSetting(_) => {
+                ErrorCode::InvalidRequest
+            }
             Refusal::UnknownName | Refusal::UnknownPartition => ErrorCode::UnknownTopicOrPartition,
             Refusal::UnknownId => ErrorCode::UnknownTopicId,
             Refusal::NoPartitions | Refusal::NoMorePartitions(_) => ErrorCode::InvalidPartitions,

@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use super::Shard;
 use super::placement::{Deletion, Placed, Update};
 use super::topics::Route;
-use crate::controller::{Broker, Command, Metadata};
+use crate::controller::{Broker, Command, Metadata, OFFSETS_TOPIC};
+use crate::group::TopicNews;
 use crate::replication::{Partition, PartitionState, Peer, Surroundings};
 use crate::runtime::spawn;
 
@@ -37,6 +38,7 @@ impl Shard {
 
     pub(super) fn apply(self: &Rc<Self>, Update { metadata, config, deleted, placed }: Update) {
         self.set_running_config(config);
+        let news = if deleted.is_empty() { self.news_of(&placed) } else { TopicNews::Deletions };
         for (id, deletion) in deleted {
             let route = self.topics.borrow_mut().remove(id);
             route
@@ -65,6 +67,8 @@ impl Shard {
         } else if have_brokers_changed {
             self.topics.borrow().partitions().for_each(|partition| partition.take_role());
         }
+        self.coordinators.update(self.running_config(), metadata, news);
+        self.start_coordinators();
     }
 
     pub(super) async fn keep_petitioning(&self) {
@@ -73,6 +77,23 @@ impl Shard {
             let commands = petitions
                 .map(|(key, it)| Command::Petition(self.node(), self.incarnation, key, it));
             self.controller.quorum().submit_until_known(commands.collect()).await;
+        }
+    }
+
+    fn news_of(&self, placed: &[Placed]) -> TopicNews {
+        let count_of = |it: &Placed| {
+            self.topics.borrow().named(&it.topic.name).map(|route| route.partition_count())
+        };
+        let has_grown = placed.iter().any(|it| count_of(it) != Ok(it.topic.partitions.len()));
+        if has_grown { TopicNews::MorePartitions } else { TopicNews::None }
+    }
+
+    /// They load, and run their groups' timers, whether or not a client asks.
+    fn start_coordinators(&self) {
+        if let Ok(route) = self.topics.borrow().named(OFFSETS_TOPIC) {
+            for leader in route.local.borrow().iter().flatten().flat_map(|it| it.leader()) {
+                self.coordinators.of(leader);
+            }
         }
     }
 

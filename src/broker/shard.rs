@@ -18,6 +18,7 @@ use super::topics::Topics;
 use super::{Inbox, ShardAddress, ShardId};
 use crate::config::NodeConfig;
 use crate::controller::{self, Metadata};
+use crate::group::Coordinators;
 use crate::record::Checker;
 use crate::replication::{Replicator, Throttles};
 use crate::runtime::{self, BufferPool, Mutex, Notify, spawn};
@@ -60,6 +61,7 @@ pub struct Shard {
 
     pub(super) replicator: Rc<Replicator>,
     pub(super) inbound: Inbound,
+    pub(super) coordinators: Coordinators,
 
     pub(super) connections: Connections,
     pub(super) budget: Budget,
@@ -102,6 +104,7 @@ impl ShardPlan {
             producer_ids: Mutex::new(0..0),
             replicator: Replicator::new(&config, id.index(), throttles),
             inbound: Inbound::default(),
+            coordinators: Coordinators::new(topics.config.clone(), topics.metadata.clone()),
             connections: Connections::default(),
             budget: Budget::new(config.queued_request_bytes),
             buffers: RefCell::default(),

@@ -36,6 +36,10 @@ impl Route {
         ))
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.owners.borrow().len()
+    }
+
     pub fn partition_id(&self, index: u32) -> PartitionId {
         PartitionId { topic_id: self.id, topic: self.name.clone(), index }
     }

@@ -92,7 +92,7 @@ settings! {
 
         /// Further clients wait to be accepted. `auto` is what the file limit leaves after storage's needs.
         "max.connections" => max_connections: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
-        /// The largest Produce or Fetch request. Other requests are limited to 2 MiB or less.
+        /// The largest Produce or Fetch request. SyncGroup is limited to 16 MiB, and others to 2 MiB or less.
         "socket.request.max.bytes" => max_request_bytes: usize = "104857600", Number(1..=MAX_INT);
         /// Bytes of large requests that each shard holds before it stops reading from their sockets.
         /// Unsent responses have as much again, and small requests a quarter as much.
@@ -154,6 +154,11 @@ settings! {
         /// The most that the members of one group may bring in all, as names, subscriptions and
         /// protocol metadata. A classic leader's assignments may have as much again.
         "group.max.metadata.bytes" => max_group_bytes: usize = "16777216", Number(1..=256 << 20);
+        /// The longest that a coordinator holds records back to write more at once. It writes at the end
+        /// of every turn, and so never waits at all.
+        "group.coordinator.append.linger.ms" => max_append_linger: Option<Duration> = "-1", NoneOr("-1", IntMillis(0));
+        /// The longest until a pattern finds a new topic. It is found with the next heartbeat.
+        "group.consumer.regex.refresh.interval.ms" => max_pattern_age: Duration = "600000", IntMillis(10_000);
         /// How long a classic group that was empty waits for a second member. Each that comes
         /// makes it wait as long again, up to the rebalance timeout.
         "group.initial.rebalance.delay.ms" => initial_rebalance_delay: Duration = "100", IntMillis(0);

@@ -157,6 +157,10 @@ pub enum Refusal {
     StillVoting(NodeId),
     #[error("broker {0} has {1} replicas; run `ringwater rebalance --remove {0}` first")]
     StillHolding(NodeId, usize),
+    #[error(
+        "{0} cannot be deleted or given more partitions, since every group would lose its offsets"
+    )]
+    Internal(TopicName),
 }
 
 pub(super) type Decision = Result<(Vec<Record>, Outcome), Refusal>;

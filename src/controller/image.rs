@@ -14,8 +14,6 @@ use crate::zab::NodeId;
 /// A node that finds the files of a topic that was deleted longer ago sets them aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Broker {
     pub id: NodeId,
@@ -46,12 +44,8 @@ pub struct Topic {
 impl Topic {
     /// Whether a coordinator keeps its state in it.
     pub fn is_internal(&self) -> bool {
-        is_internal(&self.name)
+        super::is_internal(&self.name)
     }
-}
-
-pub fn is_internal(topic: &str) -> bool {
-    [OFFSETS_TOPIC, "__transaction_state"].contains(&topic)
 }
 
 /// Stored in the quorum's log, in postcard's encoding. Never change a variant, or a type that one

@@ -10,6 +10,7 @@ mod election;
 mod features;
 mod fencing;
 mod image;
+mod internal;
 mod partitions;
 mod placement;
 mod preference;
@@ -20,12 +21,14 @@ mod topics;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{Either, join3, select};
+use futures_util::future::{Either, join4, select};
 
 pub use self::decide::{Command, Outcome, Refusal};
 pub use self::features::{FEATURES, FeatureUpdate};
 use self::fencing::Absences;
-pub use self::image::{Broker, Image, OFFSETS_TOPIC, Record, Topic, is_internal};
+pub use self::image::{Broker, Image, Record, Topic};
+use self::internal::Growth;
+pub use self::internal::{OFFSETS_TOPIC, is_internal};
 pub use self::partitions::Election;
 pub use self::placement::{DEFAULT_REPLICAS, Placement};
 use self::preference::Preferences;
@@ -78,6 +81,7 @@ pub struct Controller {
     handle: Handle,
     absences: Absences,
     preferences: Preferences,
+    growth: Growth,
 }
 
 impl Controller {
@@ -90,6 +94,7 @@ impl Controller {
             preferences: Preferences::new(
                 config.restores_leaders.then_some(config.restore_leaders_after),
             ),
+            growth: Growth::new(config),
         })
     }
 
@@ -103,7 +108,7 @@ impl Controller {
         publish: impl Fn(Arc<Metadata>),
         mut watch: impl FnMut(&Peer<Image>),
     ) -> QuorumError {
-        let Self { quorum, handle, absences, preferences } = self;
+        let Self { quorum, handle, absences, preferences, growth } = self;
         let (reporter, mut published) = (Reporter::default(), None);
         let running = quorum.run(|peer| {
             watch(peer);
@@ -119,12 +124,14 @@ impl Controller {
                 let (voters, image) =
                     (voters.map(|it| it.identity.node).collect(), peer.state().clone());
                 preferences.note(peer.learners().map(|_| &image));
+                growth.note(peer.learners().map(|_| &image));
                 publish(Metadata { version, cluster_id, controller, epoch, voters, image }.into());
             }
         });
-        let chores = join3(
+        let chores = join4(
             absences.keep_fencing(&handle),
             preferences.keep_restoring(&handle),
+            growth.keep_growing(&handle),
             reporter.keep_reminding(),
         );
         match select(pin!(running), pin!(chores)).await {

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
 use super::election::SETTINGS;
+use super::internal::with_fixed_settings;
 use super::{Image, Outcome, Record, Refusal};
 use crate::config::{
-    CleanupPolicy, ConfigError, Durability, GroupBounds, Layers, NodeConfig, Overrides, Scope,
-    Source, TopicConfig, items,
+    ConfigError, GroupBounds, Layers, NodeConfig, Overrides, Scope, Source, TopicConfig, items,
 };
 use crate::storage::PartitionKey;
 use crate::zab::NodeId;
@@ -67,11 +67,8 @@ impl Image {
     ) -> Result<Vec<Record>, Refusal> {
         let topic = self.topic_named(name).ok_or(Refusal::UnknownName)?;
         let overrides = change.applied_to(Scope::Topic, Some(&topic.overrides))?;
+        let overrides = with_fixed_settings(name, overrides)?;
         self.check_topic_settings(&overrides)?;
-        if topic.is_internal() && !keeps_state_safe(&overrides)? {
-            let reason = format!("{name} must keep cleanup.policy=compact and ack.durability=disk");
-            return Err(Refusal::Config(reason));
-        }
         if change.validate_only {
             return Ok(Vec::new());
         }
@@ -208,14 +205,6 @@ impl Reconfiguration {
 fn list<'a>(all: impl Iterator<Item = &'a str>, except: &str) -> String {
     let mut seen: BTreeSet<_> = items(except).map(str::to_ascii_lowercase).collect();
     all.filter(|item| seen.insert(item.to_ascii_lowercase())).collect::<Vec<_>>().join(",")
-}
-
-/// Whether a coordinator loses nothing to these settings, whatever the nodes' defaults may become.
-fn keeps_state_safe(overrides: &Overrides) -> Result<bool, ConfigError> {
-    let worst = [("ack.durability".to_owned(), "page-cache".to_owned())].into();
-    let config = TopicConfig::resolve(&worst, overrides)?;
-    let deletes = config.cleanup_policy.contains(&CleanupPolicy::Delete);
-    Ok(config.is_compacted() && !deletes && config.durability == Durability::Disk)
 }
 
 fn check_sizes(scope: Scope, overrides: &Overrides) -> Result<(), Refusal> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
-use super::{Image, Outcome, Placement, Record, Refusal, Topic};
+use super::internal::with_fixed_settings;
+use super::{Image, OFFSETS_TOPIC, Outcome, Placement, Record, Refusal, Topic};
 use crate::config::Overrides;
 use crate::replication::{PartitionState, Replicas};
 use crate::storage::{TopicId, TopicName};
@@ -15,7 +16,7 @@ use crate::zab::NodeId;
 pub const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
 pub(super) const MAX_PARTITIONS: usize = 500_000;
 
-/// Kafka's own topics, which clients cannot create.
+/// Kafka's own topics. Only that of the offsets can be created, and only by its very name.
 const RESERVED_NAMES: [&str; 4] =
     ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
 
@@ -55,11 +56,14 @@ impl Image {
             _ if self.was_deleted(id) => return Err(Refusal::Unavailable),
             Some(other) if other.name == name => return Err(Refusal::TopicExists(name)),
             Some(other) => return Err(Refusal::NameCollides(other.name.clone())),
-            None if RESERVED_NAMES.contains(&&*name.replace('.', "_")) => {
+            None if *name != *OFFSETS_TOPIC
+                && RESERVED_NAMES.contains(&&*name.replace('.', "_")) =>
+            {
                 return Err(Refusal::NameReserved(name));
             }
             None => {}
         }
+        let overrides = with_fixed_settings(&name, overrides)?;
         self.check_topic_settings(&overrides)?;
         let partitions = self.new_partitions(placement, &overrides, &voters)?.collect();
         let topic = Arc::new(Topic { id, name, overrides, partitions });
@@ -73,11 +77,13 @@ impl Image {
             TopicRef::Name(name) => self.topic_named(name).ok_or(Refusal::UnknownName)?,
             TopicRef::Id(id) => self.topics.get(id).ok_or(Refusal::UnknownId)?,
         };
+        ensure_not_internal(topic)?;
         Ok((vec![Record::TopicDeleted(topic.id)], Outcome::Topic(topic.clone())))
     }
 
     pub(super) fn add_partitions(&self, more: MorePartitions) -> Decision {
         let topic = self.topic_named(&more.topic).ok_or(Refusal::UnknownName)?;
+        ensure_not_internal(topic)?;
         let (first, existing) = (&topic.partitions[0], topic.partitions.len());
         let replicas = first.moving.as_ref().map_or(&first.replicas, |it| &it.target).len();
         let partitions = more.count.checked_sub(existing as u32).filter(|&added| added > 0);
@@ -111,4 +117,8 @@ impl Image {
         };
         Ok(placed.into_iter().map(|replicas| self.first_state(overrides, replicas)))
     }
+}
+
+fn ensure_not_internal(topic: &Topic) -> Result<(), Refusal> {
+    if topic.is_internal() { Err(Refusal::Internal(topic.name.clone())) } else { Ok(()) }
 }

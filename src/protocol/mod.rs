@@ -12,7 +12,7 @@ pub use header::RequestHeader;
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use private::{Key, Private, PrivateRequest, PrivateResponse};
 pub use referral::Referrals;
-pub use wire::{Malformed, TopicKey, Topics};
+pub use wire::{Malformed, Reader, TopicKey, Topics, Writer};
 
 #[cfg(test)]
 mod tests;

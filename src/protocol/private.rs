@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 pub enum Key {
     Kafka(ApiKey),
     Quorum,
+    Rebalances,
 }
 
 impl Key {
@@ -19,11 +20,12 @@ impl Key {
         match self {
             Self::Kafka(key) => key as i16,
             Self::Quorum => 21_000,
+            Self::Rebalances => 21_001,
         }
     }
 
     pub fn from_code(code: i16) -> Option<Self> {
-        let private = [Self::Quorum].into_iter().find(|key| key.code() == code);
+        let private = [Self::Quorum, Self::Rebalances].into_iter().find(|key| key.code() == code);
         private.or_else(|| ApiKey::try_from(code).ok().map(Self::Kafka))
     }
 
@@ -41,6 +43,7 @@ impl std::fmt::Debug for Key {
         match self {
             Self::Kafka(key) => key.fmt(f),
             Self::Quorum => f.write_str("Quorum"),
+            Self::Rebalances => f.write_str("Rebalances"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The protocol's primitive types. A *flexible* version has varint lengths and tagged fields.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::ErrorCode;
@@ -46,6 +47,10 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    pub fn i8(&mut self) -> Result<i8, Malformed> {
+        Ok(self.bytes.try_get_i8()?)
+    }
+
     pub fn i16(&mut self) -> Result<i16, Malformed> {
         Ok(self.bytes.try_get_i16()?)
     }
@@ -56,6 +61,10 @@ impl Reader<'_> {
 
     pub fn i64(&mut self) -> Result<i64, Malformed> {
         Ok(self.bytes.try_get_i64()?)
+    }
+
+    pub fn uuid(&mut self) -> Result<Uuid, Malformed> {
+        Ok(Uuid::from_u128(self.bytes.try_get_u128()?))
     }
 
     pub fn skip(&mut self, length: usize) -> Result<(), Malformed> {
@@ -79,13 +88,52 @@ impl Reader<'_> {
         self.take(length.unwrap_or(0))
     }
 
+    /// A copy, which keeps nothing else alive.
+    pub fn text_or_null(&mut self) -> Result<Option<StrBytes>, Malformed> {
+        let Some(length) = self.string_length()? else { return Ok(None) };
+        let text = StrBytes::from_utf8(Bytes::copy_from_slice(&self.take(length)?));
+        text.map(Some).map_err(|_| Malformed("a string is not UTF-8"))
+    }
+
+    /// Null reads as empty.
+    pub fn text(&mut self) -> Result<StrBytes, Malformed> {
+        self.text_or_null().map(Option::unwrap_or_default)
+    }
+
+    /// A copy. Null reads as empty.
+    pub fn blob(&mut self) -> Result<Bytes, Malformed> {
+        self.records().map(|bytes| Bytes::copy_from_slice(&bytes))
+    }
+
+    /// Null reads as empty.
+    pub fn array<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Malformed> {
+        (0..self.length(Self::i32)?.unwrap_or(0)).map(|_| item(self)).collect()
+    }
+
     pub fn skip_tags(&mut self) -> Result<(), Malformed> {
+        self.tag(usize::MAX, |_| Ok(())).map(drop)
+    }
+
+    /// Takes all the tagged fields, and returns the one that is `wanted`.
+    pub fn tag<T>(
+        &mut self,
+        wanted: usize,
+        field: impl Fn(&mut Reader<'_>) -> Result<T, Malformed>,
+    ) -> Result<Option<T>, Malformed> {
+        let mut found = None;
         for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            self.varint()?;
-            let length = self.varint()?;
-            self.skip(length)?;
+            match (self.varint()?, self.varint()?) {
+                (tag, length) if tag != wanted => self.skip(length)?,
+                (_, length) => {
+                    found =
+                        Some(field(&mut Reader { bytes: &mut self.take(length)?, flexible: true })?)
+                }
+            }
         }
-        Ok(())
+        Ok(found)
     }
 
     /// An array of topics, each with an array of what `partition` reads.
@@ -114,7 +162,7 @@ impl Reader<'_> {
 
     pub fn topic_key(&mut self, by_id: bool) -> Result<TopicKey, Malformed> {
         if by_id {
-            return Ok(TopicKey::Id(Uuid::from_u128(self.bytes.try_get_u128()?)));
+            return self.uuid().map(TopicKey::Id);
         }
         let length = self.string_length()?.filter(|&length| length <= i16::MAX as usize);
         Ok(TopicKey::Name(
@@ -188,6 +236,32 @@ impl Writer<'_> {
         self.out.put_slice(text.unwrap_or_default());
     }
 
+    pub fn text(&mut self, text: &str) {
+        self.string(Some(text.as_bytes()));
+    }
+
+    pub fn text_or_null(&mut self, text: Option<&str>) {
+        self.string(text.map(str::as_bytes));
+    }
+
+    pub fn blob(&mut self, bytes: &[u8]) {
+        self.length(Some(bytes.len()));
+        self.out.put_slice(bytes);
+    }
+
+    pub fn uuid(&mut self, id: Uuid) {
+        self.out.put_u128(id.as_u128());
+    }
+
+    pub fn array<I>(&mut self, items: I, mut item: impl FnMut(&mut Self, I::Item))
+    where
+        I: IntoIterator<IntoIter: ExactSizeIterator>,
+    {
+        let items = items.into_iter();
+        self.length(Some(items.len()));
+        items.for_each(|it| item(self, it));
+    }
+
     pub fn no_tags(&mut self) {
         if self.flexible {
             self.out.put_u8(0);
@@ -215,7 +289,7 @@ impl Writer<'_> {
         for (key, count) in topics.iter() {
             match key {
                 TopicKey::Name(name) => self.string(Some(name)),
-                TopicKey::Id(id) => self.out.put_u128(id.as_u128()),
+                TopicKey::Id(id) => self.uuid(*id),
             }
             self.length(Some(count));
             for _ in 0..count {

@@ -66,6 +66,14 @@ impl BatchBuilder {
         self
     }
 
+    /// The batch, unless no record was pushed. The builder then starts on another.
+    pub fn take(&mut self) -> Option<Batch> {
+        let batch = (self.count > 0).then(|| self.build());
+        self.body.clear();
+        (self.count, self.max_timestamp) = (0, Timestamp::NONE);
+        batch
+    }
+
     /// # Panics
     /// If no record was pushed.
     pub fn build(&self) -> Batch {

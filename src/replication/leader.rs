@@ -96,14 +96,34 @@ impl Leader {
         self.committed.get().written
     }
 
-    /// A repeated batch is not stored again, but it is held to its `acks` like a new one.
-    pub fn append(self: &Rc<Self>, batch: Batch, acks: Acks) -> Result<Appended, ReplicaError> {
+    pub fn is_over(&self) -> bool {
+        self.is_over.get()
+    }
+
+    /// If so, a batch that has no producer id is taken, until the caller next waits.
+    pub fn ensure_writable(&self, acks: Acks) -> Result<(), ReplicaError> {
         if self.leadership.borrow().is_handing_over() {
             return Err(ReplicaError::HandingOver);
         }
         if acks == Acks::All && !self.leadership.borrow().has_enough_in_sync() {
             return Err(ReplicaError::TooFewInSync);
         }
+        self.obstacle().map_or(Ok(()), Err)
+    }
+
+    /// A repeated batch is not stored again, but it is held to its `acks` like a new one.
+    pub fn append(self: &Rc<Self>, batch: Batch, acks: Acks) -> Result<Appended, ReplicaError> {
+        self.log.ensure_fits(&batch)?;
+        self.append_of_any_size(batch, acks)
+    }
+
+    /// For a coordinator, whose records of one decision must not be split.
+    pub fn append_of_any_size(
+        self: &Rc<Self>,
+        batch: Batch,
+        acks: Acks,
+    ) -> Result<Appended, ReplicaError> {
+        self.ensure_writable(acks)?;
         let (appended, stored) = self.log.append_and_share(batch)?;
         if acks == Acks::All && self.log.config().durability == Durability::Disk {
             self.log.request_sync(appended.end_offset);

@@ -8,7 +8,10 @@ use super::{message, operations};
 use crate::broker::request::Request;
 use crate::protocol::ErrorCode;
 
-pub async fn handle(request: &Request, mut asked: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
+pub async fn handle(
+    request: &Request,
+    mut asked: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
     drop_repeats(&mut asked.group_ids, Clone::clone);
     let is_served = request.shard().metadata().image.serves_consumer_protocol();
     let questions = asked.group_ids.iter().map(|id| match is_served {
@@ -22,7 +25,9 @@ pub async fn handle(request: &Request, mut asked: ConsumerGroupDescribeRequest) 
     let groups = answers.await.zip(&asked.group_ids).map(|(answer, id)| {
         let described = match answer {
             Ok(described) => described.with_authorized_operations(allowed),
-            Err(failure) => DescribedGroup::default().with_error_code(failure.code.code()).with_error_message(message(&failure)),
+            Err(failure) => DescribedGroup::default()
+                .with_error_code(failure.code.code())
+                .with_error_message(message(&failure)),
         };
         described.with_group_id(id.clone())
     });

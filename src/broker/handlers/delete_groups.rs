@@ -15,7 +15,10 @@ pub async fn handle(request: &Request, mut asked: DeleteGroupsRequest) -> Delete
     });
     let results = outcomes.await.zip(&asked.groups_names).map(|(outcome, id)| {
         let (code, message) = code_and_message(&outcome);
-        DeletableGroupResult::default().with_group_id(id.clone()).with_error_code(code).with_error_message(message)
+        DeletableGroupResult::default()
+            .with_group_id(id.clone())
+            .with_error_code(code)
+            .with_error_message(message)
     });
     DeleteGroupsResponse::default().with_results(results.collect())
 }

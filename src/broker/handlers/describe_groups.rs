@@ -22,9 +22,15 @@ pub async fn handle(request: &Request, mut asked: DescribeGroupsRequest) -> Desc
         let dead = DescribedGroup::default().with_group_state("Dead".into());
         let described = match answer {
             Ok(described) => described.with_authorized_operations(allowed),
-            Err(failure) if failure.code != ErrorCode::GroupIdNotFound => DescribedGroup::default().with_error_code(failure.code.code()),
-            Err(_) if request.version() < FIRST_WITH_NOT_FOUND => dead.with_authorized_operations(allowed),
-            Err(failure) => dead.with_error_code(failure.code.code()).with_error_message(message(&failure)),
+            Err(failure) if failure.code != ErrorCode::GroupIdNotFound => {
+                DescribedGroup::default().with_error_code(failure.code.code())
+            }
+            Err(_) if request.version() < FIRST_WITH_NOT_FOUND => {
+                dead.with_authorized_operations(allowed)
+            }
+            Err(failure) => {
+                dead.with_error_code(failure.code.code()).with_error_message(message(&failure))
+            }
         };
         described.with_group_id(id.clone())
     });

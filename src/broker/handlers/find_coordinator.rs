@@ -28,9 +28,13 @@ pub async fn handle(request: &Request, asked: FindCoordinatorRequest) -> FindCoo
 
     let image = &shard.metadata().image;
     let mut coordinators = keys.into_iter().map(|key| {
-        let absent = |what| Failure::new(ErrorCode::CoordinatorNotAvailable, format!("this release has no {what}"));
+        let absent = |what| {
+            Failure::new(ErrorCode::CoordinatorNotAvailable, format!("this release has no {what}"))
+        };
         let broker = match asked.key_type {
-            GROUP => group_coordinator(image, &key).ok_or(ErrorCode::CoordinatorNotAvailable.into()),
+            GROUP => {
+                group_coordinator(image, &key).ok_or(ErrorCode::CoordinatorNotAvailable.into())
+            }
             TRANSACTION => Err(absent("transactions")),
             SHARE if request.version() >= FIRST_WITH_SHARE_GROUPS => Err(absent("share groups")),
             _ => Err(ErrorCode::InvalidRequest.into()),
@@ -41,8 +45,14 @@ pub async fn handle(request: &Request, asked: FindCoordinatorRequest) -> FindCoo
     if is_batched {
         return response.with_coordinators(coordinators.collect());
     }
-    let Coordinator { error_code, error_message, node_id, host, port, .. } = coordinators.next().expect("there is one");
-    response.with_error_code(error_code).with_error_message(error_message).with_node_id(node_id).with_host(host).with_port(port)
+    let Coordinator { error_code, error_message, node_id, host, port, .. } =
+        coordinators.next().expect("there is one");
+    response
+        .with_error_code(error_code)
+        .with_error_message(error_message)
+        .with_node_id(node_id)
+        .with_host(host)
+        .with_port(port)
 }
 
 fn group_coordinator<'a>(image: &'a Image, group_id: &str) -> Option<&'a Broker> {
@@ -53,7 +63,10 @@ fn group_coordinator<'a>(image: &'a Image, group_id: &str) -> Option<&'a Broker>
 fn describe(request: &Request, broker: Result<&Broker, Failure>) -> Coordinator {
     let coordinator = Coordinator::default();
     match broker.map(|broker| (broker.id, request.address_of(broker))) {
-        Ok((node, address)) => coordinator.with_node_id(broker_id(node)).with_host(text(address.host)).with_port(address.port.into()),
+        Ok((node, address)) => coordinator
+            .with_node_id(broker_id(node))
+            .with_host(text(address.host))
+            .with_port(address.port.into()),
         Err(failure) => coordinator
             .with_error_code(failure.code.code())
             .with_error_message(message(&failure))

@@ -56,7 +56,8 @@ impl Request {
         let answers = self.shard().scatter(questions, |owner, questions| {
             let owner = owner.clone();
             async move {
-                let answer = async |(key, id, asked)| work(&*owner.coordinator(key)?, &id, asked).await;
+                let answer =
+                    async |(key, id, asked)| work(&*owner.coordinator(key)?, &id, asked).await;
                 join_all(questions.into_iter().map(&answer)).await
             }
         });
@@ -64,7 +65,10 @@ impl Request {
     }
 
     /// For an answer that waits for other members. A client that is sent away asks again.
-    pub(super) async fn unless_hurried<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub(super) async fn unless_hurried<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         match select(pin!(work), pin!(self.connection.hurried())).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => Err(ErrorCode::NotCoordinator.into()),
@@ -75,7 +79,12 @@ impl Request {
         self.version() >= FIRST_WITH_TOPIC_IDS
     }
 
-    pub(super) fn find_topic<'a>(&self, image: &'a Image, name: &str, id: Uuid) -> Result<&'a Topic, ErrorCode> {
+    pub(super) fn find_topic<'a>(
+        &self,
+        image: &'a Image,
+        name: &str,
+        id: Uuid,
+    ) -> Result<&'a Topic, ErrorCode> {
         match self.names_topics_by_id() {
             true => image.topics.get(&TopicId(Id(id))).ok_or(ErrorCode::UnknownTopicId),
             false => image.topic_named(name).ok_or(ErrorCode::UnknownTopicOrPartition),

@@ -12,13 +12,23 @@ const FIRST_BATCHED: i16 = 3;
 
 pub async fn handle(request: &Request, asked: LeaveGroupRequest) -> LeaveGroupResponse {
     let is_batched = request.version() >= FIRST_BATCHED;
-    let leavers = if is_batched { asked.members } else { vec![MemberIdentity::default().with_member_id(asked.member_id)] };
-    let outcomes = request.coordinate(named(&asked.group_id), leavers.clone(), async |coordinator, id, leavers| {
-        coordinator.write(id, |group, turn| Ok(group.leave(turn, &leavers))).await
-    });
+    let leavers = if is_batched {
+        asked.members
+    } else {
+        vec![MemberIdentity::default().with_member_id(asked.member_id)]
+    };
+    let outcomes = request.coordinate(
+        named(&asked.group_id),
+        leavers.clone(),
+        async |coordinator, id, leavers| {
+            coordinator.write(id, |group, turn| Ok(group.leave(turn, &leavers))).await
+        },
+    );
     let response = LeaveGroupResponse::default();
     let codes = match outcomes.await {
-        Ok(outcomes) => outcomes.into_iter().map(|outcome| outcome.err().as_ref().map_or(0, ErrorCode::code)),
+        Ok(outcomes) => {
+            outcomes.into_iter().map(|outcome| outcome.err().as_ref().map_or(0, ErrorCode::code))
+        }
         Err(failure) => return response.with_error_code(failure.code.code()),
     };
     if !is_batched {

@@ -1,7 +1,9 @@
 //! OffsetCommit. It is answered once every in-sync replica has synced the offsets.
 
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
-use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::groups::has_partition;
@@ -45,9 +47,13 @@ pub async fn handle(request: &Request, asked: OffsetCommitRequest) -> OffsetComm
     };
     let (count, mut outcome) = (commits.len(), Ok(()));
     if count > 0 {
-        let committing = request.coordinate(Ok(asked.group_id.0), (committer, commits), async |coordinator, id, (committer, commits)| {
-            coordinator.write(id, |group, turn| group.commit(turn, &committer, commits)).await
-        });
+        let committing = request.coordinate(
+            Ok(asked.group_id.0),
+            (committer, commits),
+            async |coordinator, id, (committer, commits)| {
+                coordinator.write(id, |group, turn| group.commit(turn, &committer, commits)).await
+            },
+        );
         outcome = committing.await.map_err(|failure| failure.code);
     }
 

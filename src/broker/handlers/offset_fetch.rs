@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -25,22 +27,34 @@ pub async fn handle(request: &Request, asked: OffsetFetchRequest) -> OffsetFetch
     }
     let topics = asked.topics.map(|topics| {
         let topics = topics.into_iter().map(|it| {
-            OffsetFetchRequestTopics::default().with_name(it.name).with_partition_indexes(it.partition_indexes)
+            OffsetFetchRequestTopics::default()
+                .with_name(it.name)
+                .with_partition_indexes(it.partition_indexes)
         });
         topics.collect::<Vec<_>>()
     });
-    let group = OffsetFetchRequestGroup::default().with_group_id(asked.group_id).with_topics(topics.clone());
-    let OffsetFetchResponseGroup { error_code, topics: mut answers, .. } = fetch(request, vec![group]).await.remove(0);
+    let group = OffsetFetchRequestGroup::default()
+        .with_group_id(asked.group_id)
+        .with_topics(topics.clone());
+    let OffsetFetchResponseGroup { error_code, topics: mut answers, .. } =
+        fetch(request, vec![group]).await.remove(0);
     if error_code != 0 && request.version() < FIRST_WITH_GROUP_ERROR {
         answers = topics.iter().flatten().map(|topic| answer(topic, |_| Err(error_code))).collect();
     }
-    OffsetFetchResponse::default().with_error_code(error_code).with_topics(answers.into_iter().map(unbatched).collect())
+    OffsetFetchResponse::default()
+        .with_error_code(error_code)
+        .with_topics(answers.into_iter().map(unbatched).collect())
 }
 
-async fn fetch(request: &Request, mut groups: Vec<OffsetFetchRequestGroup>) -> Vec<OffsetFetchResponseGroup> {
+async fn fetch(
+    request: &Request,
+    mut groups: Vec<OffsetFetchRequestGroup>,
+) -> Vec<OffsetFetchResponseGroup> {
     drop_repeats(&mut groups, |group| group.group_id.clone());
     let ids: Vec<_> = groups.iter().map(|group| group.group_id.clone()).collect();
-    let questions = groups.into_iter().map(|group| Ok((group.group_id.0.clone(), (group, request.names_topics_by_id()))));
+    let questions = groups
+        .into_iter()
+        .map(|group| Ok((group.group_id.0.clone(), (group, request.names_topics_by_id()))));
     let answers = request.coordinate_each(questions, async |coordinator, id, (asked, by_id)| {
         coordinator.read(id, |group, turn| look_up(group, turn, asked, by_id)).await
     });
@@ -65,7 +79,9 @@ fn look_up(
     let Some(topics) = asked.topics else { return Ok(everything(group, turn)) };
     let mut seen = BTreeSet::new();
     let look_up = |mut topic: OffsetFetchRequestTopics| {
-        topic.partition_indexes.retain(|&index| seen.insert((topic.name.clone(), topic.topic_id, index)));
+        topic
+            .partition_indexes
+            .retain(|&index| seen.insert((topic.name.clone(), topic.topic_id, index)));
         let name = match by_id {
             true => turn.image.topics.get(&TopicId(Id(topic.topic_id))).map(|topic| &*topic.name),
             false => Some(&**topic.name),
@@ -80,7 +96,8 @@ fn everything(group: &Group, turn: &Turn<'_>) -> Vec<OffsetFetchResponseTopics> 
     let offsets: Vec<_> = group.all_offsets(turn).collect();
     let topics = offsets.chunk_by(|a, b| a.0 == b.0).filter_map(|offsets| {
         let topic = turn.image.topic_named(offsets[0].0)?;
-        let partitions = offsets.iter().map(|&(_, index, commit)| describe(index, Ok(Some(commit))));
+        let partitions =
+            offsets.iter().map(|&(_, index, commit)| describe(index, Ok(Some(commit))));
         let answer = OffsetFetchResponseTopics::default().with_name(topic_name(&topic.name));
         Some(answer.with_topic_id(topic.id.0.0).with_partitions(partitions.collect()))
     });
@@ -94,7 +111,13 @@ fn answer<'a>(
     OffsetFetchResponseTopics::default()
         .with_name(topic.name.clone())
         .with_topic_id(topic.topic_id)
-        .with_partitions(topic.partition_indexes.iter().map(|&index| describe(index, commit_of(index))).collect())
+        .with_partitions(
+            topic
+                .partition_indexes
+                .iter()
+                .map(|&index| describe(index, commit_of(index)))
+                .collect(),
+        )
 }
 
 fn describe(index: i32, commit: Result<Option<&Commit>, i16>) -> OffsetFetchResponsePartitions {

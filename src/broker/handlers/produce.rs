@@ -9,6 +9,7 @@ use crate::broker::request::{Answer, Fault, Request};
 use crate::broker::topics::Route;
 use crate::broker::{Shard, ShardId};
 use crate::config::TimestampType;
+use crate::controller::is_internal;
 use crate::metrics::Traffic;
 use crate::protocol::produce::{self, FIRST_WITH_ZSTD, Stored};
 use crate::protocol::{ErrorCode, Failure, Topics};
@@ -115,6 +116,12 @@ async fn check(
     rules: &Rules,
 ) -> Result<(ShardId, Append), Failure> {
     let (owner, partition) = route.owner(index)?;
+    if is_internal(&route.name) {
+        return Err(Failure::new(
+            ErrorCode::InvalidTopicException,
+            "only coordinators write to this topic",
+        ));
+    }
     let header = Header::parse(&bytes)?;
     let codec = header.codec();
     if codec == Codec::Zstd && request.version() < FIRST_WITH_ZSTD {

@@ -19,7 +19,10 @@ impl kafka_protocol::protocol::Request for PrivateRequest<RebalancesRequest> {
     type Response = PrivateResponse<RebalancesResponse>;
 }
 
-pub async fn handle(request: &Request, Private(asked): PrivateRequest<RebalancesRequest>) -> PrivateResponse<RebalancesResponse> {
+pub async fn handle(
+    request: &Request,
+    Private(asked): PrivateRequest<RebalancesRequest>,
+) -> PrivateResponse<RebalancesResponse> {
     let answer = request.coordinate(Ok(asked.group_id.into()), (), async |coordinator, id, ()| {
         coordinator.read(id, |group, _| group.rebalances()).await
     });

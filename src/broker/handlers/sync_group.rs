@@ -7,9 +7,12 @@ use crate::broker::request::Request;
 use crate::protocol::ErrorCode;
 
 pub async fn handle(request: &Request, asked: SyncGroupRequest) -> SyncGroupResponse {
-    let syncing = request.coordinate(named(&asked.group_id), asked, async |coordinator, id, asked| {
-        coordinator.write_and_wait(id, |group, turn, reply| group.sync(turn, &asked, reply)).await
-    });
+    let syncing =
+        request.coordinate(named(&asked.group_id), asked, async |coordinator, id, asked| {
+            coordinator
+                .write_and_wait(id, |group, turn, reply| group.sync(turn, &asked, reply))
+                .await
+        });
     request.unless_hurried(syncing).await.unwrap_or_else(|failure| {
         let code = match failure.code {
             // Clients do not expect it here, and a new coordinator lacks an unfinished generation anyway.

@@ -71,20 +71,23 @@ impl Log {
     ///
     /// The queue has no limit of its own: wait for [`Self::flush`] or [`Self::sync`] now and then.
     pub fn append(self: &Rc<Self>, batch: Batch) -> Result<Appended, StorageError> {
+        self.ensure_fits(&batch)?;
         self.append_and_share(batch).map(|(appended, _)| appended)
     }
 
+    pub fn ensure_fits(&self, batch: &Batch) -> Result<(), StorageError> {
+        let fits = batch.as_bytes().len() <= self.config().segment_bytes;
+        if fits { Ok(()) } else { Err(StorageError::LargerThanSegment) }
+    }
+
     /// Like [`Self::append`]. Unless the batch is a repeat, it also returns it as it is stored.
+    /// One that is larger than a segment gets a segment to itself.
     pub fn append_and_share(
         self: &Rc<Self>,
         mut batch: Batch,
     ) -> Result<(Appended, Option<Bytes>), StorageError> {
         if let Some(trouble) = self.trouble() {
             return Err(trouble);
-        }
-        let size_bytes = batch.as_bytes().len();
-        if size_bytes > self.config().segment_bytes {
-            return Err(StorageError::LargerThanSegment);
         }
         let mut state = self.state.borrow_mut();
         let base_offset = state.contents.end().offset;
