@@ -44,6 +44,7 @@ fn read(batch: &Batch) -> Vec<Plain> {
 
 fn rules() -> Rules {
     Rules {
+        needs_keys: false,
         max_batch_bytes: 1 << 20,
         max_expanded_bytes: 1 << 20,
         max_expanded_record_bytes: 1 << 20,

@@ -246,7 +246,7 @@ impl Leader {
     }
 
     fn push(&mut self, replica: &Replica, name: Name, record: Option<Record>, turn: &mut Turn) {
-        let Ends { log: end, sync_to, high_watermark } = self.ends(replica);
+        let Ends { log: end, sync_to, high_watermark, .. } = self.ends(replica);
         let stream = &mut self.streams[name];
         let after = stream.sent;
         if let Some(record) = record {
@@ -266,7 +266,12 @@ impl Leader {
     }
 
     fn ends(&self, Replica { log, .. }: &Replica) -> Ends {
-        Ends { log: log.end(), sync_to: log.sync_to, high_watermark: self.committed.written }
+        Ends {
+            log: log.end(),
+            sync_to: log.sync_to,
+            high_watermark: self.committed.written,
+            ..Ends::default()
+        }
     }
 }
 

@@ -14,6 +14,9 @@ use super::*;
 /// Added to the number of a record that is written after a cut.
 const NEW: u64 = 1000;
 
+/// The `sparse_end` of a log that was never compacted.
+const NO_GAPS: Offset = Offset(0);
+
 fn files(machine: &Machine, suffix: &str) -> Vec<u64> {
     let files = machine.disk().list(Path::new("data/orders-0")).unwrap();
     files.iter().filter_map(|file| file.name.strip_suffix(suffix)?.parse().ok()).collect()
@@ -84,7 +87,7 @@ fn epochs_and_producers_are_cut_with_the_log_even_if_a_snapshot_lies_beyond() {
     for has_snapshot in [false, true] {
         story(small_segments(), async move |machine, store, log| {
             for (offsets, epoch) in [(0..8, 1), (8..16, 3), (16..25, 4)] {
-                log.append_copies(copies(offsets, epoch, 0), LeaderEpoch(4)).unwrap();
+                log.append_copies(copies(offsets, epoch, 0), LeaderEpoch(4), NO_GAPS).unwrap();
             }
             if has_snapshot {
                 log.sync().await.unwrap();
@@ -134,7 +137,7 @@ fn a_range_that_was_handed_out_keeps_its_bytes_through_a_cut_below_the_committed
 fn a_log_that_starts_over_remembers_no_record_epoch_or_producer() {
     for start in [0, 15, 20, 25, 100] {
         story(small_segments(), async move |machine, _, log| {
-            log.append_copies(copies(0..25, 3, 0), LeaderEpoch(3)).unwrap();
+            log.append_copies(copies(0..25, 3, 0), LeaderEpoch(3), NO_GAPS).unwrap();
             let log = log.restart_at(Offset(start)).await.unwrap();
             assert_eq!((log.start_offset(), log.end_offset()), (Offset(start), Offset(start)));
             assert_eq!((files(&machine, ".log"), log.last_epoch()), (vec![start], None));
@@ -166,7 +169,7 @@ fn segments_that_are_set_aside_stay_through_a_second_repair_until_they_are_disca
 fn copies_are_stored_as_they_are_across_segments_or_refused_whole() {
     story(small_segments(), async |machine, _, log| {
         let good = copies(0..25, 2, 0);
-        log.append_copies(good.clone(), LeaderEpoch(3)).unwrap();
+        log.append_copies(good.clone(), LeaderEpoch(3), NO_GAPS).unwrap();
         let mut flipped = copies(25..27, 2, 0).to_vec();
         flipped[190] ^= 4;
         for (fault, bad) in [
@@ -178,7 +181,7 @@ fn copies_are_stored_as_they_are_across_segments_or_refused_whole() {
             ("a missing end", copies(25..27, 2, 0).slice(..190)),
             ("a flipped bit", flipped.into()),
         ] {
-            let outcome = log.append_copies(bad, LeaderEpoch(3));
+            let outcome = log.append_copies(bad, LeaderEpoch(3), NO_GAPS);
             assert!(matches!(outcome, Err(StorageError::BadCopy(_))), "{fault}: {outcome:?}");
             assert_eq!(log.end_offset(), Offset(25));
         }
@@ -216,17 +219,17 @@ async fn survives_a_power_cut(machine: Machine, cut: Cut, change: u64) -> bool {
         let store = open_store().await.unwrap();
         let log = store.log("orders", 0, small_segments()).await.unwrap();
         sleep(Duration::from_millis(100)).await;
-        log.append_copies(copies(0..22, 1, 0), LeaderEpoch(1)).unwrap();
+        log.append_copies(copies(0..22, 1, 0), LeaderEpoch(1), NO_GAPS).unwrap();
         log.sync().await.unwrap();
         store.checkpoint().await.unwrap();
-        log.append_copies(copies(22..35, 1, 0), LeaderEpoch(1)).unwrap();
+        log.append_copies(copies(22..35, 1, 0), LeaderEpoch(1), NO_GAPS).unwrap();
         log.sync().await.unwrap();
 
         faulty.cut_power_at_disk_change(Some(change));
         let log = cut.make(&log).await.ok().filter(|log| log.ended().is_none())?;
         let end = log.end_offset().0;
         cut_made.send(()).unwrap();
-        log.append_copies(copies(end..end + 12, 2, NEW), LeaderEpoch(2)).ok()?;
+        log.append_copies(copies(end..end + 12, 2, NEW), LeaderEpoch(2), NO_GAPS).ok()?;
         log.sync().await.ok()
     });
     let (is_done, was_cut) = (life.await.flatten().is_some(), was_cut.await.is_ok());

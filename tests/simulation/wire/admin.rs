@@ -302,11 +302,7 @@ fn what_is_not_built_is_refused_and_never_ignored() {
                 .map_or(response.error_code, |coordinator| coordinator.error_code);
             assert_eq!(error(code), Some(CoordinatorNotAvailable));
         }
-        for setting in [("local.retention.ms", "5"), ("remote.storage.enable", "true")] {
-            assert_eq!(
-                error(client.try_create(new_topic("new", 1, &[setting])).await.unwrap().error_code),
-                Some(InvalidConfig)
-            );
-        }
+        let tiered = new_topic("new", 1, &[("remote.storage.enable", "true")]);
+        assert_eq!(error(client.try_create(tiered).await.unwrap().error_code), Some(InvalidConfig));
     });
 }

@@ -148,7 +148,12 @@ fn synced(leadership: &mut Leadership, nodes: &[u32], end: u64) {
 
 /// Of a log in which every record has asked for a sync.
 fn ends(log: u64, high_watermark: u64) -> Ends {
-    Ends { log: Offset(log), sync_to: Offset(log), high_watermark: Offset(high_watermark) }
+    Ends {
+        log: Offset(log),
+        sync_to: Offset(log),
+        high_watermark: Offset(high_watermark),
+        ..Ends::default()
+    }
 }
 
 fn committed(leadership: &Leadership, log_end: u64) -> Option<u64> {
