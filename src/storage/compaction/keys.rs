@@ -114,6 +114,8 @@ impl Sieve {
             let is_replaced = |key| self.latest.offsets.contains_key(&self.latest.digest(key));
             return (value.is_some() || offset >= self.purged_end) && !key.is_none_or(is_replaced);
         }
+        // Retention may have deleted some since they were mapped.
+        while self.survivors.pop_if(|next| *next < offset).is_some() {}
         let survives = self.survivors.pop_if(|next| *next == offset).is_some();
         if survives && value.is_none() {
             self.tombstones_end = Some(offset + 1);
