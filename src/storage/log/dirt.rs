@@ -66,9 +66,10 @@ impl Log {
             self.ensure_open()?;
             if self.active_is_overdue() {
                 self.state.borrow_mut().contents.roll(wall_clock());
+                // Appends may roll again meanwhile.
+                let opened = self.state.borrow().contents.segments.len() - 1;
                 self.flush().await?;
-                let last = self.state.borrow().contents.segments.len() - 1;
-                self.secure_segment(last).await?;
+                self.secure_segment(opened).await?;
             }
         }
         if self.state.borrow().contents.has_unsaved_closed_segment() {
