@@ -239,16 +239,30 @@ impl Log {
         }
     }
 
-    /// The position and base offset of the batch that `position` falls in.
+    /// The position and the offset at which the last whole batch before `position` ends.
     async fn boundary_up_to(
         &self,
         file: &File,
         base: Offset,
         position: u64,
     ) -> Result<(u64, Offset), StorageError> {
+        let next = self.batch_at(file, base, position).await?;
+        if next.base_offset >= self.sparse_end() {
+            return Ok(next.start());
+        }
+        let last = self.batch_at(file, base, next.bytes.start - 1).await?;
+        Ok((last.bytes.end, last.end_offset))
+    }
+
+    async fn batch_at(
+        &self,
+        file: &File,
+        base: Offset,
+        position: u64,
+    ) -> Result<Located, StorageError> {
         let landmark = self.with_index(base, |index| index.up_to_position(position)).await?;
         let batch = self.walk(file, base, landmark, |_, bytes| bytes.end > position).await?;
-        Ok(batch.expect("a walk covers every written byte").start())
+        Ok(batch.expect("a walk covers every written byte"))
     }
 
     /// Splicing checks nothing, so bytes that an earlier process wrote are checked when first read.

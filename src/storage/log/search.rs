@@ -31,6 +31,7 @@ pub struct Found {
 /// A batch's place in its segment.
 pub(super) struct Located {
     pub base_offset: Offset,
+    pub end_offset: Offset,
     pub bytes: Range<u64>,
 }
 
@@ -182,7 +183,8 @@ impl Log {
                 .follow(header)
                 .map_err(|reason| StorageError::damaged(file.path(), position, reason))?;
             if is_wanted(header, &bytes) {
-                return Ok(Some(Located { base_offset: header.base_offset(), bytes }));
+                let (base_offset, end_offset) = (header.base_offset(), header.end_offset());
+                return Ok(Some(Located { base_offset, end_offset, bytes }));
             }
             window = window.slice(header.size_bytes().min(window.len())..);
             position = bytes.end;
