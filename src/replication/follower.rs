@@ -213,5 +213,5 @@ fn is_throttled(partition: &Partition) -> bool {
 }
 
 fn progress(log: &Log) -> (Position, Offset) {
-    (Position::of(log), log.start_offset())
+    (Position::of(log), log.durable_start_offset())
 }

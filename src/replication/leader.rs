@@ -281,7 +281,7 @@ impl Leader {
         {
             self.changed.notify();
         }
-        self.set_progress(self.replicator.node, own, self.log.start_offset());
+        self.set_progress(self.replicator.node, own, self.log.durable_start_offset());
     }
 
     pub(super) fn set_progress(self: &Rc<Self>, node: NodeId, position: Position, start: Offset) {

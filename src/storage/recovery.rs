@@ -175,6 +175,9 @@ impl Recovery<'_> {
         log.removals = self.removals.cut_at(log.contents.end().offset);
         if log.removals != self.removals {
             log.removals.save(self.disk, self.directory)?;
+        } else if log.removals != Removals::default() {
+            // A kill may have come between the file's renaming and the sync of that.
+            self.disk.sync_dir(self.directory.path())?;
         }
         Ok(log)
     }

@@ -76,6 +76,8 @@ struct State {
     removals: Removals,
     /// While the start is on its way there.
     wanted_start: Option<Offset>,
+    /// While retention removes files, where the first of them starts.
+    removing_from: Option<Offset>,
     pins: Pins,
     /// A pass that has failed is not tried again at once.
     compacts_after: Instant,
@@ -106,6 +108,7 @@ impl Log {
             on_disk,
             removals: recovered.removals,
             wanted_start: None,
+            removing_from: None,
             pins: Pins::default(),
             compacts_after: Instant::default(),
             shortages: Vec::new(),

@@ -15,6 +15,12 @@ impl Log {
         contents.start().max(removals.start)
     }
 
+    /// No power cut brings back a record below this.
+    pub fn durable_start_offset(&self) -> Offset {
+        let State { contents, removals, removing_from, .. } = &*self.state.borrow();
+        removing_from.unwrap_or(contents.start()).max(removals.start)
+    }
+
     /// Where the first segment starts. A copy of the log starts here, since no batch is cut in two.
     pub fn stored_start_offset(&self) -> Offset {
         self.state.borrow().contents.start()
@@ -48,7 +54,7 @@ impl Log {
             });
         }
         self.request_deletion(start);
-        self.wait_until(|| self.start_offset() >= start).await
+        self.wait_until(|| self.durable_start_offset() >= start).await
     }
 
     /// Like [`Self::delete_before`], without waiting. `start` is committed and written.

@@ -76,7 +76,8 @@ impl Log {
         self.retire_from_journal(count).await?;
         let files = self.uncache(0..count);
         let bases: Vec<_> = {
-            let State { contents, .. } = &mut *self.state.borrow_mut();
+            let State { contents, removing_from, .. } = &mut *self.state.borrow_mut();
+            *removing_from = Some(contents.start());
             let bases = contents.segments.drain(..count).map(|segment| segment.base).collect();
             contents.epochs.forget_before(contents.start());
             bases
@@ -86,6 +87,9 @@ impl Log {
         self.change_files(&self.store.chores, files, move |disk, directory| {
             directory.remove_segments(disk, bases.clone())
         })
-        .await
+        .await?;
+        self.state.borrow_mut().removing_from = None;
+        self.announce();
+        Ok(())
     }
 }
