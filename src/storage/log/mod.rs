@@ -196,11 +196,10 @@ impl Log {
     }
 
     /// Stamps appends with `epoch` from now on, and notes where it starts.
-    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
-        let State { contents, removals, .. } = &mut *self.state.borrow_mut();
-        contents.epochs.begin(epoch, contents.end().offset);
-        // What it was copying is not what will follow.
-        removals.purged_end = removals.purged_end.min(contents.end().offset);
+    pub fn begin_epoch(self: &Rc<Self>, epoch: LeaderEpoch) {
+        let end = self.end_offset();
+        self.state.borrow_mut().contents.epochs.begin(epoch, end);
+        self.disown_purges_beyond(end);
     }
 
     /// The epoch that wrote `offset`.

@@ -38,7 +38,19 @@ impl Log {
 
     /// For an empty log that is about to become a copy of one with this [`Self::purged_end`].
     pub async fn inherit_purged_end(&self, end: Offset) -> Result<(), StorageError> {
+        if end == self.purged_end() {
+            return Ok(());
+        }
         self.save_removals(|removals| removals.purged_end = end).await
+    }
+
+    /// For an unfinished copy that goes on by itself. What it was copying is not what will follow.
+    pub(super) fn disown_purges_beyond(self: &Rc<Self>, end: Offset) {
+        if self.purged_end() > end {
+            self.state.borrow_mut().removals.purged_end = end;
+            let log = self.clone();
+            spawn(async move { drop(log.save_removals(|_| ()).await) }).detach();
+        }
     }
 
     /// Durably deletes the records below `start`, which must be committed. Their space is freed
@@ -96,11 +108,9 @@ impl Log {
         let (mut changed, directory) =
             (self.state.borrow().removals.clone(), self.directory.clone());
         change(&mut changed);
-        if changed != self.state.borrow().removals {
-            let _permit = self.store.syncs.acquire().await;
-            self.judge(unblock(move |disk| changed.save(disk, &directory)).await)?;
-            change(&mut self.state.borrow_mut().removals);
-        }
+        let _permit = self.store.syncs.acquire().await;
+        self.judge(unblock(move |disk| changed.save(disk, &directory)).await)?;
+        change(&mut self.state.borrow_mut().removals);
         Ok(())
     }
 }
