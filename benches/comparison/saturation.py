@@ -24,7 +24,7 @@ BUSY_LOOPS = 4
 CHANGE_PAUSE_SECONDS = 0.25
 REPORT_SECONDS = 30
 MOST_DISK_BYTES = 5e9
-RETENTION = ("log.retention.check.interval.ms=250",)
+RETENTION = ("log.retention.check.interval.ms=250", "log.initial.task.delay.ms=0")
 LOAD = (
     "--topic=load",
     "--partitions=12",

@@ -110,12 +110,14 @@ settings! {
         "log.max.open.files" => max_open_files: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
         /// How long written data waits at most until it is synced and its recovery point is moved.
         "log.flush.offset.checkpoint.interval.ms" => checkpoint_interval: Duration = "60000", Millis(1);
+        /// How long after a start retention first looks for segments to delete.
+        "log.initial.task.delay.ms" => first_retention_delay: Duration = "30000", Millis(0);
         /// How often retention looks for segments to delete.
         "log.retention.check.interval.ms" => retention_check_interval: Duration = "300000", Millis(1);
-        /// How long after the start it first looks, unless that interval is shorter.
-        "log.initial.task.delay.ms" => first_retention_delay: Duration = "30000", Millis(0);
         /// How long a partition remembers an idle idempotent producer.
-        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", IntMillis(1), live;
+        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", Millis(1), live;
+        /// How often partitions look for such producers to forget.
+        "producer.id.expiration.check.interval.ms" => producer_check_interval: Duration = "600000", IntMillis(1);
 
         /// Whether compacted topics are compacted. Without that, the internal topics grow for ever.
         "log.cleaner.enable" => compacts: bool = "true", BOOLEAN;

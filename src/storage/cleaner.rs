@@ -32,11 +32,12 @@ impl Shared {
     /// One pass for each, the most urgent first. Returns whether that did anything.
     async fn compact_each_that_is_due(&self) -> bool {
         let mut due = Vec::new();
-        for log in self.open_logs().into_iter().filter(|log| log.config().is_compacted()) {
-            if self.cleaners() > 0 {
+        self.for_each_log(async |log| {
+            if self.cleaners() > 0 && log.config().is_compacted() {
                 due.extend(log.urgency().await.map(|urgency| (urgency, log)));
             }
-        }
+        })
+        .await;
         due.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut has_compacted = false;
         for (_, log) in due {

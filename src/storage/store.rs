@@ -112,6 +112,7 @@ impl Store {
             spawn(shared.clone().keep_journal(surplus)),
             spawn(shared.clone().keep_checkpointing()),
             spawn(shared.clone().keep_retention()),
+            spawn(shared.clone().keep_forgetting_producers()),
             spawn(shared.clone().keep_compacting()),
         ];
         Self { shared, background: background.into(), by_name: Mutex::new(()) }
@@ -306,19 +307,32 @@ impl Shared {
     }
 
     async fn keep_retention(self: Rc<Self>) {
-        let NodeConfig { retention_check_interval: interval, first_retention_delay, .. } =
-            *self.config.borrow();
-        let mut pause = first_retention_delay.min(interval);
+        let mut pause = self.config.borrow().first_retention_delay;
         loop {
-            runtime::sleep(std::mem::replace(&mut pause, interval)).await;
-            for (count, log) in self.open_logs().into_iter().enumerate() {
-                match log.apply_retention().await {
-                    Ok(()) | Err(StorageError::Closed) => {}
-                    Err(error) => tracing::warn!("retention of {} is held up: {error}", log.id()),
-                }
-                if count % 256 == 255 {
-                    runtime::yield_now().await;
-                }
+            runtime::sleep(pause).await;
+            self.for_each_log(async |log| match log.apply_retention().await {
+                Ok(()) | Err(StorageError::Closed) => {}
+                Err(error) => tracing::warn!("retention of {} is held up: {error}", log.id()),
+            })
+            .await;
+            pause = self.config.borrow().retention_check_interval;
+        }
+    }
+
+    async fn keep_forgetting_producers(self: Rc<Self>) {
+        loop {
+            let interval = self.config.borrow().producer_check_interval;
+            runtime::sleep(interval).await;
+            self.for_each_log(async |log| log.forget_idle_producers()).await;
+        }
+    }
+
+    /// There may be very many, so other tasks get a turn now and then.
+    pub async fn for_each_log(&self, mut visit: impl AsyncFnMut(Rc<Log>)) {
+        for (count, log) in self.open_logs().into_iter().enumerate() {
+            visit(log).await;
+            if count % 256 == 255 {
+                runtime::yield_now().await;
             }
         }
     }

@@ -5,20 +5,14 @@ use std::rc::Rc;
 use super::{Log, State, wall_clock};
 use crate::config::CleanupPolicy;
 use crate::record::Timestamp;
-
 use crate::storage::StorageError;
 use crate::storage::contents::Mark;
 
 impl Log {
-    /// Deletes what the topic's retention no longer covers, and forgets idle producers. The store
-    /// calls this every `log.retention.check.interval.ms`.
+    /// Deletes what the topic's retention no longer covers. The store calls this every
+    /// `log.retention.check.interval.ms`.
     pub async fn apply_retention(self: &Rc<Self>) -> Result<(), StorageError> {
         let now = wall_clock();
-        self.state
-            .borrow_mut()
-            .contents
-            .producers
-            .expire(now, self.store.config.borrow().producer_expiration);
         if self.expired_count(now) == 0 {
             return Ok(());
         }
@@ -41,11 +35,14 @@ impl Log {
         self.delete_oldest(count).await
     }
 
+    pub(in crate::storage) fn forget_idle_producers(&self) {
+        let expiration = self.store.config.borrow().producer_expiration;
+        self.state.borrow_mut().contents.producers.expire(wall_clock(), expiration);
+    }
+
     fn expired_count(&self, now: Timestamp) -> usize {
-        let (config, start) = (
-            self.config(),
-            self.state.borrow().wanted_start.unwrap_or_default().max(self.start_offset()),
-        );
+        let config = self.config();
+        let start = self.state.borrow().wanted_start.unwrap_or_default().max(self.start_offset());
         let deletes = config.cleanup_policy.contains(&CleanupPolicy::Delete);
         let settled = self.state.borrow().committed_below(self.settled_offset());
         let segments = &self.state.borrow().contents.segments;

@@ -19,11 +19,12 @@ const ROUNDS: usize = 2;
 const FAULTS_A_ROUND: usize = 10;
 
 /// Short, so that more happens for each heartbeat that is simulated.
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: [(&str, &str); 7] = [
     ("controller.quorum.fetch.timeout.ms", "200"),
     ("broker.session.timeout.ms", "100"),
     ("replica.lag.time.max.ms", "200"),
     ("leader.imbalance.check.interval.seconds", "1"),
+    ("log.initial.task.delay.ms", "150"),
     ("log.retention.check.interval.ms", "150"),
     ("log.flush.offset.checkpoint.interval.ms", "700"),
 ];

@@ -47,6 +47,7 @@ const QUICK: Settings = &[
     ("controller.quorum.fetch.timeout.ms", "200"),
     ("broker.session.timeout.ms", "100"),
     ("auto.leader.rebalance.enable", "false"),
+    ("log.initial.task.delay.ms", "100"),
     ("log.retention.check.interval.ms", "100"),
 ];
 const SHORT_LAG: Settings = &[("replica.lag.time.max.ms", "200")];
