@@ -23,16 +23,16 @@ impl Process {
         Ok(lock(&self.machine.0.volume))
     }
 
-    /// The volume, to make one change to it, unless this is where the power fails.
+    /// The volume, to make one change to it, unless this is where the machine crashes.
     fn volume_to_change(&self) -> io::Result<MutexGuard<'_, Volume>> {
         let mut volume = self.volume()?;
-        let countdown = volume.faults.changes_until_power_cut.take();
-        if countdown == Some(0) {
+        let countdown = volume.faults.crash.take();
+        if let Some((0, crash)) = countdown {
             drop(volume);
-            self.machine.cut_power();
+            crash(&self.machine);
             return self.volume();
         }
-        volume.faults.changes_until_power_cut = countdown.map(|left| left - 1);
+        volume.faults.crash = countdown.map(|(left, crash)| (left - 1, crash));
         volume.change_count += 1;
         Ok(volume)
     }

@@ -118,7 +118,12 @@ impl Machine {
 
     /// Cuts the power just before the disk makes its `count`th change from now, counting from 0.
     pub fn cut_power_at_disk_change(&self, count: Option<u64>) {
-        lock(&self.0.volume).faults.changes_until_power_cut = count;
+        lock(&self.0.volume).faults.crash = count.map(|count| (count, Self::cut_power as _));
+    }
+
+    /// Like [`Self::cut_power_at_disk_change`], but the page cache stays.
+    pub fn kill_at_disk_change(&self, count: Option<u64>) {
+        lock(&self.0.volume).faults.crash = count.map(|count| (count, Self::kill as _));
     }
 
     /// Makes the `count`th sync from now fail, counting from 0, and throw away what it was to save.

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Machine;
+
 const SECTOR_BYTES: usize = 512;
 
 pub type InodeId = usize;
@@ -23,7 +25,8 @@ pub struct Volume {
 
 #[derive(Default)]
 pub struct Faults {
-    pub changes_until_power_cut: Option<u64>,
+    /// How many more changes are made before it, and what it is.
+    pub crash: Option<(u64, fn(&Machine))>,
     pub syncs_until_failure: Option<u64>,
     pub full: bool,
     pub sync_delay: Duration,
