@@ -164,7 +164,9 @@ impl Handle for SimFile {
         volume.inode(self.id).modified_millis = self.process.unix_millis();
         drop(volume);
         if durably {
-            self.process.volume_to_change()?.sync(self.id, change..=change)?;
+            // A kill does not stop the kernel halfway, and a power cut leaves nothing to sync.
+            let survival = self.process.volume_to_change().map(drop);
+            lock(&self.process.machine.0.volume).sync(self.id, change..=change).and(survival)?;
         }
         Ok(count)
     }
