@@ -3,6 +3,7 @@
 
 mod cluster;
 mod engine;
+mod keyed;
 mod node;
 mod quorum;
 mod wire;

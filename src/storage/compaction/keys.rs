@@ -123,3 +123,29 @@ impl Sieve {
         survives || offset >= self.mapped.end
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{BatchBuilder, Timestamp};
+
+    #[test]
+    fn a_map_stops_inside_a_batch_rather_than_outgrow_its_memory() {
+        let mut builder = BatchBuilder::default();
+        for key in 0..20_000_u32 {
+            builder.push(Timestamp(1), Some(&key.to_be_bytes()), None, &[]);
+        }
+        let batch = builder.build();
+        for memory_bytes in (1024..1 << 20).step_by(9973) {
+            let mut map = KeyMap::new(Offset(0), memory_bytes, 7);
+            assert!(map.visit(batch.header(), batch.as_bytes()).unwrap().is_break());
+            let Sieve { latest, mapped, survivors, .. } = map.into_sieve(Offset(0));
+            assert_eq!(mapped.end, Offset(memory_bytes / BYTES_PER_KEY));
+
+            let buckets = latest.offsets.capacity().next_power_of_two();
+            let table_bytes = buckets * (size_of::<((u64, u64), Offset)>() + 1);
+            let peak_bytes = table_bytes + size_of_val(&survivors[..]).max(table_bytes / 2);
+            assert!(peak_bytes as u64 <= memory_bytes, "{peak_bytes} of {memory_bytes} bytes");
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The storage engine, through its public API.
 
+mod compaction;
 mod cuts;
 mod faults;
 mod model;
@@ -14,15 +15,19 @@ use ringwater::runtime::sim::{self, Machine};
 use ringwater::runtime::{self, Open};
 use ringwater::storage::{DataDir, Log, Share, StorageError, Store};
 
-/// A store with the smallest journal and caches, so that short stories reach their limits.
-async fn open_store() -> Result<Store, StorageError> {
-    let config = NodeConfig {
+/// The smallest journal and caches, so that short stories reach their limits.
+fn small_node() -> NodeConfig {
+    NodeConfig {
         journal_bytes: 1 << 20,
         tail_cache_bytes: 8000,
         max_open_files: Some(3),
         ..NodeConfig::default()
-    };
-    Ok(Store::new(Arc::new(DataDir::open("data").await?), config, Share { index: 0, count: 1 }))
+    }
+}
+
+async fn open_store() -> Result<Store, StorageError> {
+    let data_dir = Arc::new(DataDir::open("data").await?);
+    Ok(Store::new(data_dir, small_node(), Share { index: 0, count: 1 }))
 }
 
 /// Segments of ten of [`numbered`]'s batches, with an index entry for every other one.
