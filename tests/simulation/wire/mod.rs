@@ -11,6 +11,7 @@ mod framing;
 mod inspection;
 mod partitions;
 mod produce;
+pub mod removal;
 pub mod settings;
 
 use ringwater::runtime::{self, DriverChoice, sim};
