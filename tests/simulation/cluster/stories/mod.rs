@@ -5,6 +5,7 @@ mod admin;
 mod clients;
 mod decisions;
 mod recovery;
+mod removal;
 mod safety;
 mod settings;
 
