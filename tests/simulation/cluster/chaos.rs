@@ -19,13 +19,14 @@ const ROUNDS: usize = 2;
 const FAULTS_A_ROUND: usize = 10;
 
 /// Short, so that more happens for each heartbeat that is simulated.
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("controller.quorum.fetch.timeout.ms", "200"),
     ("broker.session.timeout.ms", "100"),
     ("replica.lag.time.max.ms", "200"),
     ("leader.imbalance.check.interval.seconds", "1"),
     ("log.initial.task.delay.ms", "150"),
     ("log.retention.check.interval.ms", "150"),
+    ("log.cleaner.backoff.ms", "150"),
     ("log.flush.offset.checkpoint.interval.ms", "700"),
 ];
 
@@ -133,6 +134,7 @@ impl Chaos {
         let mut cluster = Cluster::plan(world, voters, rng.u32(0..=2), &SETTINGS);
         for node in cluster.nodes() {
             cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();
+            cluster.config(node).cleaner_key_bytes = rng.choice([1024, 1 << 20]).unwrap();
             let most = if rng.u8(..30) == 0 { 32 } else { rng.choice([1, 1, 2, 4]).unwrap() };
             cluster.config(node).shards = Some(rng.usize(1..=most));
             cluster.config(node).rack = rng.bool().then(|| "east".into());

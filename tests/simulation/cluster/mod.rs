@@ -7,6 +7,7 @@ mod membership;
 mod repair;
 mod replicas;
 mod stories;
+mod table;
 mod traffic;
 #[path = "../../zab/witness.rs"]
 mod witness;

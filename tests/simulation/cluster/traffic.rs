@@ -19,6 +19,7 @@ use ringwater::runtime::sim::Machine;
 use ringwater::runtime::{self, Open, Task, sleep, spawn, timeout_at};
 
 use super::replicas::stored_bytes;
+use super::table::Table;
 use super::{Cluster, Seen};
 use crate::wire::client::*;
 
@@ -26,7 +27,7 @@ const IN_FLIGHT: usize = 5;
 const TIMEOUT: Duration = Duration::from_millis(600);
 
 /// The values of `acks=1` writes start with this. Nothing is promised of them.
-const LOOSE: &str = "loose";
+pub const LOOSE: &str = "loose";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -39,6 +40,7 @@ enum Kind {
 
 pub struct Traffic {
     ledgers: Vec<Rc<Ledger>>,
+    table: Rc<Table>,
     clients: Vec<Task<()>>,
 }
 
@@ -46,7 +48,7 @@ pub struct Traffic {
 struct Ledger {
     kind: Kind,
     topic: Topic,
-    nodes: Vec<(SocketAddr, Machine)>,
+    machines: Vec<Machine>,
     seen: Arc<Mutex<Seen>>,
     /// The partition epoch at the last audit, and how many audits there have been in it.
     audits: Cell<(u32, u32)>,
@@ -89,10 +91,7 @@ impl Traffic {
             ledgers.push(Rc::new(Ledger {
                 kind,
                 topic: Topic { name: created.name, id: created.topic_id },
-                nodes: cluster
-                    .nodes()
-                    .map(|node| (cluster.address(node), cluster.machine(node).clone()))
-                    .collect(),
+                machines: cluster.nodes().map(|node| cluster.machine(node).clone()).collect(),
                 seen: cluster.seen.clone(),
                 audits: Cell::default(),
                 promised: RefCell::default(),
@@ -102,8 +101,9 @@ impl Traffic {
                 writer: RefCell::default(),
             }));
         }
+        let table = Table::new(cluster).await;
         cluster.until_all_in_sync().await;
-        Self { ledgers, clients: Vec::new() }
+        Self { ledgers, table, clients: Vec::new() }
     }
 
     /// Each client waits for up to `pause` between its requests.
@@ -111,11 +111,12 @@ impl Traffic {
         let mut rng = cluster.world.rng();
         for ledger in &self.ledgers {
             tracing::info!("{} is a {:?} topic", *ledger.topic.name, ledger.kind);
-            let user = || User { ledger: ledger.clone(), rng: cluster.world.rng(), pause };
+            let user = || User::new(ledger, cluster, pause);
             self.clients.push(spawn(user().keep(User::produce)));
             self.clients.push(spawn(user().keep(User::consume)));
             self.clients.extend(rng.bool().then(|| spawn(user().keep(User::produce_loosely))));
         }
+        self.clients.push(self.table.start_client(cluster, pause));
     }
 
     pub fn stop(&mut self) {
@@ -138,7 +139,7 @@ impl Traffic {
         target.truncate(rng.usize(2..=4));
         let partition =
             ReassignablePartition::default().with_replicas((rng.u8(..4) > 0).then_some(target));
-        let name = rng.choice(&self.ledgers).unwrap().topic.name.clone();
+        let name = self.any_topic(cluster).name.clone();
         let topic = ReassignableTopic::default().with_name(name).with_partitions(vec![partition]);
         spawn(async move {
             let Some(mut client) = Client::try_connect(address).await else { return };
@@ -157,9 +158,8 @@ impl Traffic {
 
     /// Flips a bit in the first batch of a replica on a node that is down, if it has synced that.
     pub fn damage(&self, cluster: &Cluster, node: u32) -> Option<()> {
-        let (ledger, disk) =
-            (cluster.world.rng().choice(&self.ledgers)?, cluster.machine(node).disk());
-        let segment = cluster.segments(node, &ledger.topic, 0).into_iter().next()?;
+        let disk = cluster.machine(node).disk();
+        let segment = cluster.segments(node, self.any_topic(cluster), 0).into_iter().next()?;
         let point_file = segment.with_file_name("recovery-point");
         let (point, bytes) =
             (disk.read(&point_file, 64).ok()??, disk.read(&segment, 1 << 30).ok()??);
@@ -176,13 +176,19 @@ impl Traffic {
         for ledger in &self.ledgers {
             ledger.verify(cluster).await;
         }
+        self.table.verify(cluster).await;
+    }
+
+    fn any_topic(&self, cluster: &Cluster) -> &Topic {
+        let ledger = self.ledgers.get(cluster.world.rng().usize(..=self.ledgers.len()));
+        ledger.map_or(&self.table.topic, |ledger| &ledger.topic)
     }
 }
 
 impl Ledger {
     fn holds_promises(&self) -> bool {
         self.kind != Kind::PageCache
-            || self.forgetful.borrow().len() < 2 && self.nodes.len() > 1
+            || self.forgetful.borrow().len() < 2 && self.machines.len() > 1
             || self.forgetful.borrow().is_empty()
     }
 
@@ -208,7 +214,7 @@ impl Ledger {
         }
         let electable = state.in_sync.iter().chain(&state.eligible).chain(&state.restarted);
         for node in electable.filter(|node| !self.forgetful.borrow().contains(&node.0)) {
-            let bytes = stored_bytes(&self.nodes[node.0 as usize - 1].1, &self.topic, 0);
+            let bytes = stored_bytes(&self.machines[node.0 as usize - 1], &self.topic, 0);
             let has_it = memchr::memmem::rfind(&bytes, value.as_bytes()).is_some();
             assert!(has_it, "node {node} lacks {:?} of {:?}: {state:?}", value.trim(), self.topic);
         }
@@ -216,11 +222,7 @@ impl Ledger {
 
     async fn verify(self: &Rc<Self>, cluster: &Cluster) {
         let (topic, before) = (&self.topic, self.acknowledged_count.get());
-        let user = User {
-            ledger: self.clone(),
-            rng: cluster.world.rng(),
-            pause: Duration::from_millis(10),
-        };
+        let user = User::new(self, cluster, Duration::from_millis(10));
         let producing = spawn(user.keep(User::produce));
         cluster
             .until(&format!("{topic:?} takes writes"), || self.acknowledged_count.get() > before)
@@ -278,23 +280,30 @@ impl Ledger {
 }
 
 /// One client of one partition.
-struct User {
-    ledger: Rc<Ledger>,
-    rng: fastrand::Rng,
+pub struct User<L> {
+    pub ledger: Rc<L>,
+    pub addresses: Vec<SocketAddr>,
+    pub rng: fastrand::Rng,
     pause: Duration,
 }
 
-impl User {
-    /// A step gives the node to go to next if it is told of one, and `None` to try any other.
-    async fn keep(mut self, step: impl AsyncFn(&mut Self, &mut Client) -> Result<(), Option<i32>>) {
+/// A failure gives the node to go to next if the client is told of one, and `None` to try any other.
+pub type Step<T = ()> = Result<T, Option<i32>>;
+
+impl<L> User<L> {
+    pub fn new(ledger: &Rc<L>, cluster: &Cluster, pause: Duration) -> Self {
+        let addresses = cluster.nodes().map(|node| cluster.address(node)).collect();
+        Self { ledger: ledger.clone(), addresses, rng: cluster.world.rng(), pause }
+    }
+
+    pub async fn keep(mut self, step: impl AsyncFn(&mut Self, &mut Client) -> Step) {
         let (mut referral, deadline) = (None, || runtime::now() + TIMEOUT);
         loop {
             let node = referral
                 .take()
-                .map_or(self.rng.usize(..self.ledger.nodes.len()), |node| node as usize - 1);
-            let mut client = timeout_at(deadline(), Client::try_connect(self.ledger.nodes[node].0))
-                .await
-                .flatten();
+                .map_or(self.rng.usize(..self.addresses.len()), |node| node as usize - 1);
+            let mut client =
+                timeout_at(deadline(), Client::try_connect(self.addresses[node])).await.flatten();
             while let Some(connected) = &mut client {
                 match timeout_at(deadline(), step(&mut self, connected)).await {
                     Some(Ok(())) => sleep(self.pause.mul_f64(self.rng.f64())).await,
@@ -304,8 +313,10 @@ impl User {
             sleep(self.pause.min(Duration::from_millis(20)).mul_f64(self.rng.f64())).await;
         }
     }
+}
 
-    async fn produce(&mut self, client: &mut Client) -> Result<(), Option<i32>> {
+impl User<Ledger> {
+    async fn produce(&mut self, client: &mut Client) -> Step {
         let (ledger, window) = (self.ledger.clone(), self.fill_window());
         for (_, batch) in &window {
             let request = ledger.topic.produce(-1, [(0, batch.clone())]).with_timeout_ms(400);
@@ -371,7 +382,7 @@ impl User {
         writer.unacknowledged.iter().cloned().collect()
     }
 
-    async fn produce_loosely(&mut self, client: &mut Client) -> Result<(), Option<i32>> {
+    async fn produce_loosely(&mut self, client: &mut Client) -> Step {
         let value = format!("{LOOSE} {:x}", self.rng.u64(..));
         let request = self.ledger.topic.produce(1, [(0, batch(&[&value]))]).with_timeout_ms(400);
         let response = client.try_call(&request, 13).await.ok_or(None)?;
@@ -380,7 +391,7 @@ impl User {
     }
 
     /// Reads near the end, from whichever replica will serve it.
-    async fn consume(&mut self, client: &mut Client) -> Result<(), Option<i32>> {
+    async fn consume(&mut self, client: &mut Client) -> Step {
         let end =
             self.ledger.promised.borrow().last_key_value().map_or(0, |(offset, _)| offset + 1);
         let from = end.saturating_sub(self.rng.choice([0, 0, 0, 5]).unwrap());
@@ -392,6 +403,6 @@ impl User {
     }
 }
 
-fn referral(leader: BrokerId) -> Option<i32> {
+pub fn referral(leader: BrokerId) -> Option<i32> {
     Some(leader.0).filter(|&node| node > 0)
 }
