@@ -17,6 +17,9 @@ const SECTOR_BYTES: usize = 512;
 pub type InodeId = usize;
 const ROOT: InodeId = 0;
 
+/// A kill or a power cut.
+type Crash = fn(&Machine);
+
 pub struct Volume {
     inodes: Vec<Inode>,
     pub change_count: u64,
@@ -25,8 +28,8 @@ pub struct Volume {
 
 #[derive(Default)]
 pub struct Faults {
-    /// How many more changes are made before it, and what it is.
-    pub crash: Option<(u64, fn(&Machine))>,
+    /// With how many more changes are made before it.
+    pub crash: Option<(u64, Crash)>,
     pub syncs_until_failure: Option<u64>,
     pub full: bool,
     pub sync_delay: Duration,
