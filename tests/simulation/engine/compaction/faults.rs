@@ -122,6 +122,32 @@ fn a_start_that_was_confirmed_survives_a_crash_at_any_step() {
     }
 }
 
+/// B15: the second process finds the start saved, as far as the page cache goes.
+#[test]
+fn a_deletion_that_is_repeated_after_a_crash_is_durable_when_it_is_confirmed() {
+    at_every_disk_change(async |machine, crash, change| {
+        let faulty = machine.clone();
+        let life = machine.run(async move || {
+            let store = open_store().await.unwrap();
+            let log = store.log("orders", 0, small_segments()).await.unwrap();
+            append_numbers(&log, 0..8);
+            store.checkpoint().await.unwrap();
+            crash(&faulty, Some(change));
+            log.delete_before(Offset(5)).await.unwrap();
+        });
+        let is_done = life.await.is_some();
+        machine.kill();
+        machine.mend();
+        let repeat = async |_: &Store, log: Rc<Log>| log.delete_before(Offset(5)).await;
+        with_orders(&machine, small_segments(), repeat).await.flatten().unwrap();
+        machine.cut_power();
+        let start =
+            with_orders(&machine, small_segments(), async |_, log| log.start_offset()).await;
+        assert_eq!(start.unwrap(), Offset(5));
+        is_done
+    });
+}
+
 #[test]
 fn a_disk_that_fills_at_any_moment_of_a_pass_holds_it_up_and_no_more() {
     for moment in 0..60 {

@@ -89,17 +89,18 @@ fn after_the_longest_lag_even_an_open_segment_with_little_news_is_compacted() {
 }
 
 #[test]
-fn a_log_whose_records_are_all_overdue_is_compacted_under_a_stream_of_appends() {
-    let config = TopicConfig { max_compaction_lag: SECOND, segment_bytes: 200, ..compacted() };
-    story(config, async |_, store, log| {
-        store.set_config(NodeConfig { cleaner_backoff: Duration::ZERO, ..small_node() });
-        for number in 0..1500 {
+fn appends_may_roll_on_while_an_overdue_segment_is_being_closed() {
+    let config = TopicConfig { max_compaction_lag: SECOND, segment_bytes: 100, ..compacted() };
+    eager_story(config, async |_, log| {
+        let append_overdue = |number| {
             let mut builder = BatchBuilder::default();
             push(&mut builder, Timestamp(1000), &format!("a={number}"));
             log.append(builder.build()).unwrap();
-            sleep(Duration::from_micros(200)).await;
-        }
-        assert_eq!(shown_after(2 * SECOND, &log).await, "1499:a=1499");
+        };
+        append_overdue(0);
+        let meanwhile = async { (1..5).for_each(append_overdue) };
+        futures_util::future::join(log.compact(), meanwhile).await.0.unwrap();
+        assert_eq!(shown_after(2 * SECOND, &log).await, "4:a=4");
     });
 }
 
