@@ -21,6 +21,7 @@ mod shard;
 mod topics;
 
 pub use handlers::quorum::{QuorumRequest, QuorumResponse};
+pub use handlers::rebalances::RebalancesRequest;
 pub use placement::Placer;
 pub use post::{Inbox, ShardAddress, ShardId, shard_mailbox};
 pub use shard::{Shard, ShardPlan};

@@ -40,7 +40,7 @@ pub use transport::{Transport, block_on};
 
 #[doc(hidden)] // For simulations, which cannot use this client.
 pub use crate::{
-    broker::{QuorumRequest, QuorumResponse},
+    broker::{QuorumRequest, QuorumResponse, RebalancesRequest},
     protocol::Private,
 };
 

@@ -115,7 +115,7 @@ settings! {
         /// How often retention looks for segments to delete.
         "log.retention.check.interval.ms" => retention_check_interval: Duration = "300000", Millis(1);
         /// How long a partition remembers an idle idempotent producer.
-        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", Millis(1), live;
+        "producer.id.expiration.ms" => producer_expiration: Duration = "86400000", IntMillis(1), live;
         /// How often partitions look for such producers to forget.
         "producer.id.expiration.check.interval.ms" => producer_check_interval: Duration = "600000", IntMillis(1);
 

@@ -9,9 +9,10 @@ use ringwater::runtime::sim::{self, Machine, World};
 use ringwater::runtime::{Task, now, sleep, spawn};
 use ringwater::zab::{NodeId, VoterChange};
 
+use super::groups::{self, Groups};
 use super::load::Load;
 use super::repair::Damage;
-use super::traffic::Traffic;
+use super::traffic::{Traffic, meddle};
 use super::{Cluster, change_voters, isolate};
 use crate::seeds;
 
@@ -67,6 +68,12 @@ const FAULTS: [Fault; 19] = {
      SlowPath, SlowDisk, FullDisk, FailedSync, Wipe, DamagedLog, DamagedReplica, VoterChange, Reassignment]
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Clients {
+    Producers,
+    Groups,
+}
+
 #[derive(Debug, Default)]
 struct Tally {
     seeds: u64,
@@ -79,21 +86,26 @@ struct Tally {
 
 #[test]
 fn one_voter_keeps_its_promises_through_random_faults_and_recovers() {
-    run(1, seeds(60));
+    run(1, Clients::Producers, seeds(60));
 }
 
 #[test]
 fn three_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(3, seeds(160));
+    run(3, Clients::Producers, seeds(160));
 }
 
 #[test]
 fn five_voters_keep_their_promises_through_random_faults_and_recover() {
-    run(5, seeds(60));
+    run(5, Clients::Producers, seeds(60));
+}
+
+#[test]
+fn groups_keep_their_promises_through_random_faults_and_settle() {
+    run(3, Clients::Groups, seeds(40));
 }
 
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
-fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
+fn run(voters: u32, clients: Clients, seeds: impl Iterator<Item = u64>) {
     if let Ok(log) = std::env::var("LOG") {
         let level = if log == "2" { tracing::Level::DEBUG } else { tracing::Level::INFO };
         drop(
@@ -105,16 +117,18 @@ fn run(voters: u32, seeds: impl Iterator<Item = u64>) {
         );
     }
     let tally = seeds.fold(Tally::default(), |tally, seed| {
-        sim::run(seed, async move |world| Chaos::new(&world, voters, tally).run().await)
+        sim::run(seed, async move |world| Chaos::new(&world, voters, clients, tally).run().await)
     });
-    println!("{voters} voters: {tally:?}");
+    println!("{voters} voters, {clients:?}: {tally:?}");
 }
 
 struct Chaos {
     cluster: Cluster,
     load: Load,
-    /// From when the cluster has first settled.
+    clients: Clients,
+    /// One of these, from when the cluster has first settled.
     traffic: Option<Traffic>,
+    groups: Option<Groups>,
     rng: fastrand::Rng,
     tally: Tally,
     /// Requests to change the voters or a partition, made in this round.
@@ -128,10 +142,15 @@ struct Chaos {
 }
 
 impl Chaos {
-    fn new(world: &World, voters: u32, tally: Tally) -> Self {
+    fn new(world: &World, voters: u32, clients: Clients, tally: Tally) -> Self {
         let mut rng = world.rng();
 
-        let mut cluster = Cluster::plan(world, voters, rng.u32(0..=2), &SETTINGS);
+        let mut cluster = Cluster::plan(
+            world,
+            voters,
+            rng.u32(0..=2),
+            &[&SETTINGS[..], &groups::SETTINGS].concat(),
+        );
         for node in cluster.nodes() {
             cluster.config(node).metadata_trim_bytes = rng.choice([1, 1 << 20]).unwrap();
             cluster.config(node).cleaner_key_bytes = rng.choice([1024, 1 << 20]).unwrap();
@@ -143,7 +162,9 @@ impl Chaos {
         Self {
             cluster,
             load: Load::new(),
+            clients,
             traffic: None,
+            groups: None,
             rng,
             tally,
             changes,
@@ -166,6 +187,7 @@ impl Chaos {
             let pause = Duration::from_millis(self.rng.choice([10, 50, 50, 200]).unwrap());
             self.load.start(&self.cluster, pause);
             self.traffic.iter_mut().for_each(|traffic| traffic.start(&self.cluster, pause));
+            self.groups.iter().for_each(|groups| groups.set_stormy(true));
             for _ in 0..FAULTS_A_ROUND {
                 let fault = *self.rng.choice(&mix).unwrap();
                 if self.inflict(fault).await.is_some() {
@@ -177,8 +199,9 @@ impl Chaos {
             self.heal().await;
             self.load.verify(&self.cluster).await;
         }
-        let Self { cluster, mut tally, traffic, .. } = self;
+        let Self { cluster, mut tally, traffic, groups, .. } = self;
         tally.acknowledged += traffic.map_or(0, |traffic| traffic.acknowledged_count());
+        tally.acknowledged += groups.map_or(0, |groups| groups.confirmed_count());
         tally.seeds += 1;
         tally.steps += cluster.world.steps();
         tally.commits += cluster.seen().witness.length();
@@ -226,7 +249,11 @@ impl Chaos {
             Fault::SlowDisk => machine.slow_syncs(millis(rng.u64(1..40))),
             Fault::FullDisk => machine.set_disk_full(true),
             Fault::FailedSync => machine.fail_sync(rng.u64(..8)),
-            Fault::Reassignment => self.changes.push(self.traffic.as_ref()?.meddle(cluster, other)),
+            Fault::Reassignment => {
+                let offsets = self.groups.as_ref().map(|groups| &groups.offsets);
+                let topic = offsets.or_else(|| Some(self.traffic.as_ref()?.any_topic(cluster)))?;
+                self.changes.push(meddle(cluster, topic, other));
+            }
             Fault::Wipe | Fault::DamagedLog | Fault::DamagedReplica => {
                 self.lose_log(node, fault).await?
             }
@@ -321,17 +348,19 @@ impl Chaos {
         cluster.nodes().for_each(|node| cluster.machine(node).mend());
         self.load.stop();
         self.traffic.iter_mut().for_each(Traffic::stop);
+        self.groups.iter().for_each(|groups| groups.set_stormy(false));
         cluster.settle().await;
         futures_util::future::join_all(self.changes.drain(..)).await;
         // Long enough for what was delayed to arrive, and for any fencing that was due.
         sleep(Duration::from_millis(500)).await;
         cluster.settle().await;
         cluster.until_all_in_sync().await;
-        match &mut self.traffic {
-            Some(traffic) => traffic.verify(cluster).await,
-            None => self.traffic = Some(Traffic::new(cluster).await),
+        match (&self.traffic, &self.groups, self.clients) {
+            (Some(traffic), ..) => traffic.verify(cluster).await,
+            (_, Some(groups), _) => groups.verify(cluster).await,
+            (.., Clients::Producers) => self.traffic = Some(Traffic::new(cluster).await),
+            (.., Clients::Groups) => self.groups = Some(Groups::start(cluster).await),
         }
-
         for (node, reason) in std::mem::take(&mut cluster.seen().exits) {
             assert!(EXCUSES.iter().any(|excuse| reason.contains(excuse)), "node {node}: {reason}");
         }

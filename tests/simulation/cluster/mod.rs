@@ -2,6 +2,7 @@
 
 mod chaos;
 mod controller;
+mod groups;
 mod load;
 mod membership;
 mod repair;

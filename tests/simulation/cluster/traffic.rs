@@ -131,31 +131,6 @@ impl Traffic {
         self.ledgers.iter().for_each(|ledger| ledger.forgetful.borrow_mut().extend(nodes.clone()));
     }
 
-    /// Moves a partition to at least two nodes, calls that off, or asks for the preferred leaders.
-    pub fn meddle(&self, cluster: &Cluster, through: u32) -> Task<()> {
-        let (mut rng, address) = (cluster.world.rng(), cluster.address(through));
-        let mut target: Vec<_> = cluster.nodes().map(|node| BrokerId(node as i32)).collect();
-        rng.shuffle(&mut target);
-        target.truncate(rng.usize(2..=4));
-        let partition =
-            ReassignablePartition::default().with_replicas((rng.u8(..4) > 0).then_some(target));
-        let name = self.any_topic(cluster).name.clone();
-        let topic = ReassignableTopic::default().with_name(name).with_partitions(vec![partition]);
-        spawn(async move {
-            let Some(mut client) = Client::try_connect(address).await else { return };
-            let election =
-                ElectLeadersRequest::default().with_topic_partitions(None).with_timeout_ms(500);
-            let reassignment = AlterPartitionReassignmentsRequest::default()
-                .with_topics(vec![topic])
-                .with_timeout_ms(500);
-            if rng.u8(..4) == 0 {
-                client.try_call(&election, 2).await;
-            } else {
-                client.try_call(&reassignment, 1).await;
-            }
-        })
-    }
-
     /// Flips a bit in the first batch of a replica on a node that is down, if it has synced that.
     pub fn damage(&self, cluster: &Cluster, node: u32) -> Option<()> {
         let disk = cluster.machine(node).disk();
@@ -179,10 +154,35 @@ impl Traffic {
         self.table.verify(cluster).await;
     }
 
-    fn any_topic(&self, cluster: &Cluster) -> &Topic {
+    pub fn any_topic(&self, cluster: &Cluster) -> &Topic {
         let ledger = self.ledgers.get(cluster.world.rng().usize(..=self.ledgers.len()));
         ledger.map_or(&self.table.topic, |ledger| &ledger.topic)
     }
+}
+
+/// Moves a partition to at least two nodes, calls that off, or asks for the preferred leaders.
+pub fn meddle(cluster: &Cluster, topic: &Topic, through: u32) -> Task<()> {
+    let (mut rng, address) = (cluster.world.rng(), cluster.address(through));
+    let mut target: Vec<_> = cluster.nodes().map(|node| BrokerId(node as i32)).collect();
+    rng.shuffle(&mut target);
+    target.truncate(rng.usize(2..=4));
+    let partition =
+        ReassignablePartition::default().with_replicas((rng.u8(..4) > 0).then_some(target));
+    let name = topic.name.clone();
+    let topic = ReassignableTopic::default().with_name(name).with_partitions(vec![partition]);
+    spawn(async move {
+        let Some(mut client) = Client::try_connect(address).await else { return };
+        let election =
+            ElectLeadersRequest::default().with_topic_partitions(None).with_timeout_ms(500);
+        let reassignment = AlterPartitionReassignmentsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(500);
+        if rng.u8(..4) == 0 {
+            client.try_call(&election, 2).await;
+        } else {
+            client.try_call(&reassignment, 1).await;
+        }
+    })
 }
 
 impl Ledger {
