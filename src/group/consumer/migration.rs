@@ -73,7 +73,8 @@ impl ConsumerGroup {
         let members: Vec<_> = self.members.iter().filter_map(member).collect();
         let snapshot = Snapshot {
             protocol_type: CONSUMER.into(),
-            generation: self.epoch,
+            // No member knows of an epoch that this very turn has begun.
+            generation: turn.rebalance.as_ref().map_or(self.epoch, |it| it.generation),
             protocol: Some(self.support.elect(members.iter().map(|it| &it.1.protocols[..]))?),
             leader: Some(members[0].0.clone()),
             changed: turn.time,
