@@ -8,6 +8,9 @@ With `--nodes 3` each broker has three nodes and three replicas, and it takes ab
 `failover` times how long acks=all writes stop when one of three nodes is killed or frozen, and
 measures what an idle cluster costs. It takes about 8 minutes, of which Kafka has half.
 
+`groups` times offset commits and rebalances, and `compaction` the cleaner and what it does to
+producers. Each takes about 8 minutes.
+
 `quorum` takes about half an hour. It compares the commits of three voters with ZooKeeper's, times
 the failover of three nodes, and counts their elections while both cores are saturated.
 
@@ -36,6 +39,7 @@ from . import (
     commits,
     failover,
     footprint,
+    groups,
     host,
     quorum_report,
     report,
@@ -61,8 +65,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.subject == "quorum" and options.only == "kafka":
         parser.error("Kafka has no part in `quorum`")
-    if options.nodes > 1 and options.subject == "footprint":
-        parser.error("`footprint` is of one node")
+    if options.nodes > 1 and options.subject in ("footprint", *groups.CONTESTS):
+        parser.error(f"`{options.subject}` is of one node")
     if options.nodes > 1 and not set(options.workloads) <= set(cells.REPLICATED):
         parser.error(f"the workloads for three nodes are {','.join(cells.REPLICATED)}")
     if options.warm_up is None:
@@ -87,6 +91,7 @@ def _compare(options: argparse.Namespace) -> None:
         java=None if options.only == "ringwater" else _install("kafka"),
     )
     subjects = {"speed": _speed, "footprint": _footprint, "failover": _failover}
+    subjects |= dict.fromkeys(groups.CONTESTS, _groups)
     setting, tables = _describe(contestants), None
     # Each step gives all the results so far, so that a failure or Ctrl-C does not lose them.
     try:
@@ -119,6 +124,14 @@ def _failover(options: argparse.Namespace, contestants: Contestants, _: Generato
     method = resumption.Method(options.trials, options.kafka_trials, options.few, options.many)
     for results in resumption.measure(contestants, method):
         yield resumption_report.tables(results), asdict(results)
+
+
+def _groups(options: argparse.Namespace, contestants: Contestants, generator: Generator) -> Steps:
+    tools, results = groups.Tools(_build(example="load"), generator), []
+    method = (options.runs, options.discard, options.warm_up)
+    for result in groups.compare(options.subject, contestants, tools, *method):
+        results.append(result)
+        yield groups.table(results), {it.row.title: it.figures for it in results}
 
 
 def _compare_quorum(options: argparse.Namespace) -> None:
@@ -186,7 +199,8 @@ def _parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
     add = parser.add_argument
-    add("subject", nargs="?", choices=["speed", "footprint", "failover", "quorum"], default="speed")
+    subjects = ["speed", "footprint", "failover", "quorum", *groups.CONTESTS]
+    add("subject", nargs="?", choices=subjects, default="speed")
     add("--only", choices=["ringwater", "kafka"], help="leave the other broker out")
     add("--ringwater", type=Path, metavar="BINARY", help="the broker to run in place of this build")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for Ringwater")

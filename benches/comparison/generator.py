@@ -19,6 +19,7 @@ class Run:
     records_per_second: float
     megabytes_per_second: float
     median_latency_us: float | None
+    request_p99_us: float
     broker_cores: float
     records_per_cpu_second: float
     generator_cores: float
@@ -50,6 +51,7 @@ def _parse(text: str) -> Run:
         records_per_second=report["records_per_second"],
         megabytes_per_second=report["megabytes_per_second"],
         median_latency_us=latency["p50"] if latency else None,
+        request_p99_us=(report["request_latency_us"] or {}).get("p99", 0.0),
         broker_cores=report["broker_cpu"]["cores"],
         records_per_cpu_second=report["broker_cpu"]["records_per_cpu_second"] or 0.0,
         generator_cores=report["generator_cpu"]["cores"],
