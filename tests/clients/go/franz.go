@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -112,4 +114,60 @@ func (f franzClient) offset(topic string, timestamp int64) (int64, error) {
 	}
 	found := response.Topics[0].Partitions[0]
 	return found.Offset, kerr.ErrorForCode(found.ErrorCode)
+}
+
+func (f franzClient) join(stay context.Context, as membership) {
+	consumer := f.connect(f.groupOptions(as)...)
+	defer consumer.Close()
+	for {
+		fetches := consumer.PollFetches(stay)
+		if stay.Err() != nil {
+			return
+		}
+		succeed(fetches.Err())
+		for _, m := range fetches.Records() {
+			sayRead(m.Topic, m.Partition, m.Offset, m.Timestamp, m.Key, m.Value)
+		}
+		if as.byHand {
+			succeed(consumer.CommitRecords(ctx, fetches.Records()...))
+		}
+	}
+}
+
+func (franzClient) groupOptions(as membership) []kgo.Opt {
+	say := func(event string) func(context.Context, *kgo.Client, map[string][]int32) {
+		return func(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
+			for topic, partitions := range topics {
+				for _, partition := range partitions {
+					fmt.Println(event, topic, partition)
+				}
+			}
+		}
+	}
+	options := map[string][]kgo.Opt{
+		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
+		"cooperative": {kgo.Balancers(kgo.CooperativeStickyBalancer())},
+		"consumer":    {kgo.ServerSideBalancer()},
+	}[as.protocol]
+	if as.byHand {
+		options = append(options, kgo.DisableAutoCommit())
+	} else {
+		options = append(options, kgo.AutoCommitInterval(briskInterval))
+	}
+	if as.instance != "" {
+		options = append(options, kgo.InstanceID(as.instance))
+	}
+	if strings.HasPrefix(as.topic, "^") {
+		options = append(options, kgo.ConsumeRegex(), kgo.MetadataMinAge(briskInterval), kgo.MetadataMaxAge(time.Second))
+	}
+	return append(options,
+		kgo.ConsumerGroup(as.group),
+		kgo.ConsumeTopics(as.topic),
+		kgo.HeartbeatInterval(briskInterval),
+		kgo.FetchMaxWait(briskInterval),
+		kgo.FetchMaxPartitionBytes(as.fetchBytes),
+		kgo.OnPartitionsAssigned(say("assigned")),
+		kgo.OnPartitionsRevoked(say("revoked")),
+		kgo.OnPartitionsLost(say("revoked")),
+	)
 }

@@ -1,7 +1,9 @@
 // The checks for franz-go and sarama. The argument names the client.
+// With a second argument, `member`, the program is a member of a consumer group instead.
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"reflect"
@@ -23,7 +25,7 @@ var (
 	records = makeRecords(100)
 )
 
-// A client works on partition 0. It panics on an error that is not worth retrying.
+// A client works on partition 0, except in a group. It panics on an error that is not worth retrying.
 type client interface {
 	create(topic string, config map[string]*string)
 	delete(topic string)
@@ -31,6 +33,7 @@ type client interface {
 	produce(topic string, records []record, with settings) (offsets []int64)
 	consume(topic string, start int64, count int) []record
 	offset(topic string, timestamp int64) (int64, error)
+	join(stay context.Context, as membership)
 }
 
 type settings struct {
@@ -69,6 +72,10 @@ type suite struct {
 func main() {
 	name := os.Args[1]
 	s := suite{name, map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}}[name]}
+	if len(os.Args) > 2 {
+		runMember(s.client)
+		return
+	}
 	plain := settings{codec: "none", acks: -1}
 	idempotent := settings{codec: "none", acks: -1, idempotent: true}
 

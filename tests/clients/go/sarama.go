@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -93,4 +95,44 @@ func (saramaClient) offset(topic string, timestamp int64) (int64, error) {
 	client := must(sarama.NewClient([]string{broker}, sarama.NewConfig()))
 	defer client.Close()
 	return client.GetOffset(topic, 0, timestamp)
+}
+
+func (saramaClient) join(stay context.Context, as membership) {
+	config := sarama.NewConfig()
+	config.Consumer.MaxWaitTime = briskInterval
+	config.Consumer.Fetch.Default = as.fetchBytes
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Consumer.Offsets.AutoCommit.Enable = !as.byHand
+	config.Consumer.Offsets.AutoCommit.Interval = briskInterval
+	config.Consumer.Group.InstanceId = as.instance
+	config.Consumer.Group.Session.Timeout = 45 * time.Second // As in the other clients.
+	config.Consumer.Group.Heartbeat.Interval = briskInterval
+	config.Consumer.Group.Rebalance.Retry.Backoff = 5 * briskInterval
+	config.Consumer.Group.Rebalance.GroupStrategies = map[string][]sarama.BalanceStrategy{
+		"eager":       {sarama.NewBalanceStrategyRange()},
+		"cooperative": {sarama.NewBalanceStrategyCooperativeSticky()},
+	}[as.protocol]
+	group := must(sarama.NewConsumerGroup([]string{broker}, as.group, config))
+	defer group.Close()
+	for stay.Err() == nil {
+		succeed(group.Consume(stay, []string{as.topic}, saramaHandler{as}))
+	}
+}
+
+type saramaHandler struct{ membership }
+
+func (saramaHandler) Setup(sarama.ConsumerGroupSession) error   { return nil }
+func (saramaHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (h saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	fmt.Println("assigned", claim.Topic(), claim.Partition())
+	defer fmt.Println("revoked", claim.Topic(), claim.Partition())
+	for m := range claim.Messages() {
+		sayRead(m.Topic, m.Partition, m.Offset, m.Timestamp, m.Key, m.Value)
+		session.MarkMessage(m, "")
+		if h.byHand {
+			session.Commit()
+		}
+	}
+	return nil
 }

@@ -25,12 +25,12 @@ class Record(NamedTuple):
 
 
 class ConfluentKafka:
-    def __init__(self):
-        self.config = {"bootstrap.servers": BROKER, "log_level": 3}
+    def __init__(self, broker=BROKER):
+        self.config = {"bootstrap.servers": broker, "log_level": 3}
         self.admin = confluent_kafka.admin.AdminClient(self.config)
 
-    def create(self, topic, config):
-        new = confluent_kafka.admin.NewTopic(topic, 1, 1, config=config)
+    def create(self, topic, config, partitions=1, replicas=1):
+        new = confluent_kafka.admin.NewTopic(topic, partitions, replicas, config=config)
         wait(self.admin.create_topics([new])[topic])
 
     def delete(self, topic):

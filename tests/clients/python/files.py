@@ -20,23 +20,19 @@ ENTRY_PATTERNS = {
 # A new JVM warns about Kafka's use of Unsafe, and the tool sees a gap before the first record of
 # each later segment, also in Kafka's own files. A real gap has a second line that is not matched.
 NOISE = re.compile(r"WARNING: |Non-consecutive offsets in |  -1 is followed by ")
+NOISE_OR_GAP = re.compile(rf"{NOISE.pattern}|  \d+ is followed by ")
 
 
 def main(manifest, data, *command):
-    stored = [line.split() for line in Path(manifest).read_text().splitlines()]
+    listed = [line.split() for line in Path(manifest).read_text().splitlines()]
+    stored = [entry for entry in listed if entry[1] != "compacted"]
     files = {topic: sorted(Path(data, f"{topic}-0").glob("*")) for topic, _, _ in stored}
     paths = [path for each in files.values() for path in each if path.suffix == ".log"]
     paths += [path for path in files.get(BACKLOG, []) if path.suffix in ENTRY_PATTERNS]
 
     dumps = {}
     with check("DumpLogSegments reports no mismatch"):
-        arguments = ["--deep-iteration", "--files", ",".join(map(str, paths))]
-        done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False)
-        _, *sections = re.split(r"^Dumping (.*)\n", done.stdout, flags=re.MULTILINE)
-        dumps = dict(zip(map(Path, sections[::2]), sections[1::2]))
-        complaints = [line for line in done.stderr.splitlines() if not NOISE.match(line)]
-        expect("first complaints", "; ".join(complaints[:10]), "")
-        expect("exit status", done.returncode, 0)
+        dumps = dump_files(command, paths, NOISE)
 
     def dumped(topic, suffix):
         return [dumps[path] for path in files[topic] if path.suffix == suffix]
@@ -55,12 +51,38 @@ def main(manifest, data, *command):
                 least = 1 if suffix == ".snapshot" else segments - 1
                 assert filled >= least, f"only {filled} have entries, for {segments} segments"
 
+    for topic, _, count in (entry for entry in listed if entry not in stored):
+        with check(f"DumpLogSegments finds gaps, emptied batches and tombstones in {topic}"):
+            logs = sorted(Path(data, f"{topic}-0").glob("*.log"))
+            check_compacted("".join(dump_files(command, logs, NOISE_OR_GAP).values()), int(count))
 
-def check_log(dump, codec, count):
+
+def dump_files(command, paths, noise):
+    arguments = ["--deep-iteration", "--files", ",".join(map(str, paths))]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False)
+    complaints = [line for line in done.stderr.splitlines() if not noise.match(line)]
+    expect("first complaints", "; ".join(complaints[:10]), "")
+    expect("exit status", done.returncode, 0)
+    _, *sections = re.split(r"^Dumping (.*)\n", done.stdout, flags=re.MULTILINE)
+    return dict(zip(map(Path, sections[::2]), sections[1::2]))
+
+
+def check_batches(dump, count):
     expect("damage", find(r"^.*invalid bytes.*", dump), [])
     expect("valid", set(find(r"^baseOffset: .* isvalid: (\w+)", dump)), {"true"})
-    expect("codecs", set(find(r"^baseOffset: .* compresscodec: (\w+)", dump)), {codec})
     expect("count", sum(map(int, find(r"^baseOffset: .* count: (\d+)", dump))), count)
+
+
+def check_compacted(dump, count):
+    check_batches(dump, count)
+    assert find(r"^baseOffset: .* count: 0 ", dump), "no emptied batch"
+    assert find(r"^\| offset: .* valueSize: -1 ", dump), "no tombstone"
+    assert int(find(r"^\| offset: (\d+)", dump)[-1]) >= count, "no gap"
+
+
+def check_log(dump, codec, count):
+    check_batches(dump, count)
+    expect("codecs", set(find(r"^baseOffset: .* compresscodec: (\w+)", dump)), {codec})
     expect("offsets", list(map(int, find(r"^\| offset: (\d+)", dump))), list(range(count)))
 
 

@@ -11,14 +11,13 @@ class TimedOut(BaseException):
     """Not an `Exception`, so that no client's retry loop swallows it."""
 
 
-def time_out(*_):
-    raise TimedOut(f"after {TIMEOUT_SECONDS} s")
-
-
 @contextmanager
-def check(name):
+def check(name, seconds=TIMEOUT_SECONDS):
+    def time_out(*_):
+        raise TimedOut(f"after {seconds} s")
+
     signal.signal(signal.SIGALRM, time_out)
-    signal.alarm(TIMEOUT_SECONDS)
+    signal.alarm(seconds)
     try:
         yield
         print(f"ok {name}", flush=True)
@@ -36,9 +35,9 @@ def expect(what, got, want):
     assert got == want, f"{what}: got {got!r}, want {want!r}"
 
 
-def eventually(attempt):
+def eventually(attempt, seconds=5):
     """Retries for a few seconds: Kafka answers a topic change before it takes effect."""
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return attempt()
