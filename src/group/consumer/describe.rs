@@ -21,6 +21,9 @@ impl ConsumerGroup {
 
     pub fn describe(&self, turn: &Turn<'_>) -> DescribedGroup {
         let members = self.members.iter().map(|(id, Member { profile, holding, target, .. })| {
+            // A partition is the member's until it has given it up.
+            let mut held: Vec<_> = holding.partitions().collect();
+            held.sort_unstable();
             described::Member::default()
                 .with_member_id(id.clone())
                 .with_instance_id(profile.instance_id.clone())
@@ -32,7 +35,7 @@ impl ConsumerGroup {
                     profile.subscription.names.iter().cloned().map(Into::into).collect(),
                 )
                 .with_subscribed_topic_regex(Some(profile.subscription.pattern.clone()))
-                .with_assignment(describe_partitions(&holding.assigned_keys(), turn.image))
+                .with_assignment(describe_partitions(&held, turn.image))
                 .with_target_assignment(describe_partitions(target, turn.image))
                 .with_member_type(profile.classic.is_none().into())
         });
