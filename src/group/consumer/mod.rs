@@ -227,7 +227,7 @@ impl ConsumerGroup {
             Some(before) if before.subscription != profile.subscription => {
                 Some(Deed::ChangedSubscription)
             }
-            Some(before) if before.assignor != profile.assignor => Some(Deed::Rejoined),
+
             Some(before) if *before == profile && earlier == Some(id) => return Ok(None),
             // It has just been upgraded, and has no targets of its own yet.
             Some(before) if before.classic.is_some() && self.topics_hash == 0 => {
@@ -236,11 +236,14 @@ impl ConsumerGroup {
             Some(_) => None,
         };
         self.subscriptions.check(&profile.subscription)?;
+        let changes_vote = before.is_some_and(|it| it.profile.assignor != profile.assignor);
+        let elected = changes_vote.then(|| self.assignor(turn.config));
         match earlier.filter(|earlier| *earlier != id && before.is_some()) {
             Some(earlier) => self.replace(turn, earlier, id, profile),
             None => self.write(turn, Change::Profile(id.clone(), Some(profile.into()))),
         }
-        Ok(deed)
+        let has_new_assignor = elected.is_some_and(|it| it != self.assignor(turn.config));
+        Ok(deed.or(has_new_assignor.then_some(Deed::Rejoined)))
     }
 
     /// A static member has restarted, and takes over its partitions.
@@ -263,6 +266,10 @@ impl ConsumerGroup {
         turn.note_rebalance(self.epoch, cause);
         let topics_hash = self.subscriptions.resolve(turn);
         self.write(turn, Change::GroupEpoch(Some((self.epoch.saturating_add(1), topics_hash))));
+        if self.is_empty() {
+            // There is nothing to assign, and so no reason for the next member to wait.
+            self.write(turn, Change::TargetEpoch(Some((self.epoch, Timestamp(0)))));
+        }
     }
 
     /// Rebalances if there is `cause`, or if the subscribed topics have changed.
