@@ -45,9 +45,9 @@ pub fn needs_member_id(caller: &Caller, asked: &JoinGroupRequest) -> bool {
         && asked.group_instance_id.is_none()
 }
 
-pub fn member_id_required(id: Text) -> JoinGroupResponse {
+pub fn join_refusal(why: ErrorCode, id: Text) -> JoinGroupResponse {
     let response = JoinGroupResponse::default().with_protocol_name(None);
-    response.with_error_code(ErrorCode::MemberIdRequired.code()).with_member_id(id)
+    response.with_error_code(why.code()).with_member_id(id)
 }
 
 impl ClassicGroup {
@@ -166,7 +166,7 @@ impl ClassicGroup {
         };
         if needs_member_id(caller, asked) {
             self.pending.insert(id.clone(), turn.wake_in(profile.session_timeout));
-            return Ok(Admission::Answered(member_id_required(id)));
+            return Ok(Admission::Answered(join_refusal(ErrorCode::MemberIdRequired, id)));
         }
         if let Some(earlier) = known {
             return Ok(self.replace(turn, caller, &earlier, id, profile));

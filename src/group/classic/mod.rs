@@ -21,7 +21,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{HeartbeatRequest, JoinGroupResponse, SyncGroupResponse};
 
-pub use self::join::{check_join, member_id_required, needs_member_id};
+pub use self::join::{check_join, join_refusal, needs_member_id};
 use self::roster::Roster;
 pub use self::roster::{Profile, Protocol, Support};
 use super::history::Deed;
@@ -309,7 +309,9 @@ impl ClassicGroup {
     fn stop_waiting(&mut self, id: &Text, why: ErrorCode) {
         match &mut self.phase {
             Phase::Joining { waiting, .. } => {
-                drop(waiting.remove(id).map(|it| it.send(Err(why.into()))))
+                let Some((id, reply)) = waiting.remove_entry(id) else { return };
+                let id = if why == ErrorCode::UnknownMemberId { Text::new() } else { id };
+                drop(reply.send(Ok(join_refusal(why, id))));
             }
             Phase::Syncing { waiting } => {
                 drop(waiting.remove(id).map(|it| it.send(Err(why.into()))))

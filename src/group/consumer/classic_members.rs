@@ -37,7 +37,7 @@ impl ConsumerGroup {
             keep(&asked.member_id)
         };
         if classic::needs_member_id(caller, asked) {
-            return Ok(classic::member_id_required(id));
+            return Ok(classic::join_refusal(ErrorCode::MemberIdRequired, id));
         }
         let earlier = match &asked.group_instance_id {
             Some(instance) if asked.member_id.is_empty() => self.instances.get(instance).cloned(),
