@@ -1,5 +1,7 @@
 //! OffsetCommit. It is answered once every in-sync replica has synced the offsets.
 
+use std::cell::Cell;
+
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -18,10 +20,12 @@ use crate::runtime;
 pub async fn handle(request: &Request, asked: OffsetCommitRequest) -> OffsetCommitResponse {
     let (image, time) = (&request.shard().metadata().image, Timestamp(runtime::unix_millis()));
     let retention_ms = Some(asked.retention_time_ms).filter(|&millis| millis != -1);
+    let is_any_too_large = Cell::new(false);
     let parse = |topic: &Topic, partition: &OffsetCommitRequestPartition| {
         let metadata = partition.committed_metadata.as_deref().unwrap_or_default();
         has_partition(topic, partition.partition_index)?;
         if metadata.len() > request.shard().config.max_offset_metadata_bytes {
+            is_any_too_large.set(true);
             return Err(ErrorCode::OffsetMetadataTooLarge);
         }
         let commit = Commit {
@@ -46,7 +50,7 @@ pub async fn handle(request: &Request, asked: OffsetCommitRequest) -> OffsetComm
         instance_id: asked.group_instance_id,
     };
     let (count, mut outcome) = (commits.len(), Ok(()));
-    if count > 0 {
+    if count > 0 || is_any_too_large.get() {
         let committing = request.coordinate(
             Ok(asked.group_id.0),
             (committer, commits),
@@ -57,7 +61,11 @@ pub async fn handle(request: &Request, asked: OffsetCommitRequest) -> OffsetComm
         outcome = committing.await.map_err(|failure| failure.code);
     }
 
-    let mut outcomes = gaps.fill(std::iter::repeat_n(outcome, count));
+    // A client that must join again hears of that first, since it gives up after too much metadata.
+    let mut outcomes = gaps.fill(std::iter::repeat_n(outcome, count)).map(|own| match own {
+        Err(ErrorCode::OffsetMetadataTooLarge) => outcome.and(own),
+        _ => own,
+    });
     let topics = asked.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
             OffsetCommitResponsePartition::default()
