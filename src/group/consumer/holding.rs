@@ -72,27 +72,37 @@ impl ConsumerGroup {
             !owned.is_empty()
                 && uses.is_none_or(|uses| uses.iter().any(|key| owned.contains_key(key)))
         };
-        let epoch = match holding.progress {
-            Progress::Settled if holding.epoch == self.target_epoch && !has_new_subscription => {
-                return false;
-            }
-            Progress::Revoking if uses_any(&holding.revoking) => return false,
-            Progress::Revoking => holding.epoch.saturating_add(1).min(self.target_epoch),
-            Progress::Settled | Progress::Waiting => holding.epoch,
-        };
-        let target = self.wanted_target(member);
+        let is_revoking = holding.progress == Progress::Revoking && uses_any(&holding.revoking);
+        let is_settled =
+            (holding.progress, holding.epoch) == (Progress::Settled, self.target_epoch);
+        if (is_revoking || is_settled) && !has_new_subscription {
+            return false;
+        }
+        // While it still owes partitions, it is only told of more if it has unsubscribed from them.
+        let (target, topics) =
+            (self.wanted_target(member), self.subscriptions.topics(member.subscription));
         let (assigned, revoking) =
-            holding.assigned.iter().partition(|(key, _)| target.binary_search(key).is_ok());
+            holding.assigned.iter().partition(|(key, _)| match is_revoking {
+                true => topics.contains_key(&key.topic),
+                false => target.binary_search(key).is_ok(),
+            });
         let mut next = Holding {
-            epoch,
+            epoch: holding.epoch,
             previous_epoch: holding.epoch,
             progress: Progress::Revoking,
             assigned,
             revoking,
         };
-        if !uses_any(&next.revoking) {
-            let free = target.iter().filter(|key| !self.held.contains_key(key));
-            next.assigned.extend(free.map(|&key| (key, self.target_epoch)));
+        if is_revoking {
+            next.revoking.extend(&holding.revoking);
+        } else if !uses_any(&next.revoking) {
+            let is_free = |key: &&PartitionKey| {
+                self.held
+                    .get(key)
+                    .is_none_or(|&count| count == 1 && holding.revoking.contains_key(key))
+            };
+            next.assigned
+                .extend(target.iter().filter(is_free).map(|&key| (key, self.target_epoch)));
             next.revoking.clear();
             next.epoch = self.target_epoch;
             next.progress = if next.assigned.len() < target.len() {
@@ -104,7 +114,7 @@ impl ConsumerGroup {
         let has_changed = next.assigned != holding.assigned;
         if has_changed || (next.epoch, next.progress) != (holding.epoch, holding.progress) {
             self.write(turn, Change::Holding(id.clone(), Some(next)));
-            self.member_mut(id).answer_by = None;
+            self.member_mut(id).answer_by.take_if(|_| !is_revoking);
         }
         has_changed
     }
