@@ -30,7 +30,7 @@ pub async fn handle(request: &Request, asked: OffsetCommitRequest) -> OffsetComm
         }
         let commit = Commit {
             offset: partition.committed_offset,
-            leader_epoch: partition.committed_leader_epoch.max(-1),
+            leader_epoch: partition.committed_leader_epoch,
             metadata: group::keep(metadata),
             time,
             expires: retention_ms.map(|millis| Timestamp(time.0.saturating_add(millis).max(0))),

@@ -250,9 +250,7 @@ impl ClassicGroup {
                 .with_client_id(member.profile.client_id.clone())
                 .with_client_host(member.profile.host.clone())
                 .with_member_metadata(member.profile.metadata_for(protocol))
-                .with_member_assignment(
-                    protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
-                )
+                .with_member_assignment(member.assignment.clone())
         });
         DescribedGroup::default()
             .with_group_state(self.state().into())
