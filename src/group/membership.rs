@@ -104,7 +104,7 @@ impl Group {
         asked: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, Failure> {
         if asked.member_epoch == consumer::JOINING {
-            self.upgrade(turn)?;
+            self.upgrade(turn, caller, asked)?;
         }
         let Members::Consumer(group) = &mut self.members else {
             return Err(self.not_found(CONSUMER));
@@ -242,7 +242,13 @@ impl Group {
         Ok(())
     }
 
-    fn upgrade(&mut self, turn: &mut Turn<'_>) -> Result<(), Failure> {
+    /// A member that is refused changes nothing, however often it tries.
+    fn upgrade(
+        &mut self,
+        turn: &mut Turn<'_>,
+        caller: &Caller,
+        asked: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<(), Failure> {
         let upgraded = match &self.members {
             Members::Consumer(_) => return Ok(()),
             Members::Classic(classic) if !classic.is_empty() => {
@@ -253,6 +259,7 @@ impl Group {
             }
             _ => turn.ensure_room().map(|()| ConsumerGroup::first_records())?,
         };
+        ConsumerGroup::check_first_join(&upgraded, turn, caller, asked)?;
         self.erase_members(turn);
         let mut group = Box::<ConsumerGroup>::default();
         upgraded.into_iter().for_each(|change| group.write(turn, change));

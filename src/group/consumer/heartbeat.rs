@@ -126,6 +126,20 @@ impl ConsumerGroup {
             .with_assignment((has_changed || is_complete(asked)).then(|| assignment_of(member))))
     }
 
+    /// Whether the group that `changes` would make would let the sender join.
+    pub fn check_first_join(
+        changes: &[Change],
+        turn: &Turn<'_>,
+        caller: &Caller,
+        asked: &Request,
+    ) -> Result<(), Failure> {
+        let mut group = Self::default();
+        changes.iter().for_each(|change| group.replay(change.clone(), turn.time));
+        let earlier = group.recognise(&asked.member_id, asked, None)?;
+        let profile = updated_profile(None, caller, asked).unwrap_or_default();
+        group.ensure_room(turn, &asked.member_id, earlier.as_ref(), &profile)
+    }
+
     fn leave(&mut self, turn: &mut Turn<'_>, id: &Text, asked: &Request) -> Result<(), Failure> {
         let member = self.identify(id, asked.instance_id.as_ref())?;
         if asked.member_epoch == LEAVING {

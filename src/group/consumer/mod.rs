@@ -30,6 +30,7 @@ use super::classic::Support;
 use super::history::Deed;
 use super::offsets::{FIRST_WITH_MEMBER_EPOCH, Subscribed};
 use super::stored::Record;
+use super::turn::require;
 use super::{Cause, Committer, Text, Turn};
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::Timestamp;
@@ -212,16 +213,8 @@ impl ConsumerGroup {
         earlier: Option<&Text>,
         profile: Profile,
     ) -> Result<Option<Deed>, Failure> {
+        self.ensure_room(turn, id, earlier, &profile)?;
         let before = earlier.and_then(|id| self.members.get(id));
-        if before.is_none() && self.members.len() >= turn.config.max_consumer_members {
-            return Err(Failure::new(
-                ErrorCode::GroupMaxSizeReached,
-                "it has group.consumer.max.size members",
-            ));
-        }
-        let freed_bytes =
-            before.zip(earlier).map_or(0, |(member, id)| member.profile.size_bytes(id));
-        turn.ensure_fits(self.size_bytes, self.size_bytes - freed_bytes + profile.size_bytes(id))?;
         let deed = match before.map(|member| &member.profile) {
             None => Some(Deed::Joined),
             Some(before) if before.subscription != profile.subscription => {
@@ -235,7 +228,7 @@ impl ConsumerGroup {
             }
             Some(_) => None,
         };
-        self.subscriptions.check(&profile.subscription)?;
+
         let changes_vote = before.is_some_and(|it| it.profile.assignor != profile.assignor);
         let elected = changes_vote.then(|| self.assignor(turn.config));
         match earlier.filter(|earlier| *earlier != id && before.is_some()) {
@@ -244,6 +237,26 @@ impl ConsumerGroup {
         }
         let has_new_assignor = elected.is_some_and(|it| it != self.assignor(turn.config));
         Ok(deed.or(has_new_assignor.then_some(Deed::Rejoined)))
+    }
+
+    fn ensure_room(
+        &self,
+        turn: &Turn<'_>,
+        id: &Text,
+        earlier: Option<&Text>,
+        profile: &Profile,
+    ) -> Result<(), Failure> {
+        let freed_bytes = earlier.and_then(|id| Some(self.members.get(id)?.profile.size_bytes(id)));
+        let has_seat =
+            freed_bytes.is_some() || self.members.len() < turn.config.max_consumer_members;
+        require(
+            has_seat,
+            ErrorCode::GroupMaxSizeReached,
+            "it has group.consumer.max.size members",
+        )?;
+        let size_bytes = self.size_bytes - freed_bytes.unwrap_or(0) + profile.size_bytes(id);
+        turn.ensure_fits(self.size_bytes, size_bytes)?;
+        self.subscriptions.check(&profile.subscription)
     }
 
     /// A static member has restarted, and takes over its partitions.
