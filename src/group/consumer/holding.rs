@@ -112,7 +112,7 @@ impl ConsumerGroup {
             };
         }
         let has_changed = next.assigned != holding.assigned;
-        if has_changed || (next.epoch, next.progress) != (holding.epoch, holding.progress) {
+        if next != *holding {
             self.write(turn, Change::Holding(id.clone(), Some(next)));
             self.member_mut(id).answer_by.take_if(|_| !is_revoking);
         }
