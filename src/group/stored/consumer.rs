@@ -91,19 +91,21 @@ fn encode_profile(value: &mut Writer<'_>, profile: &Profile) {
     value.text(&profile.subscription.pattern);
     value.out.put_i32(profile.rebalance_timeout.as_millis() as i32);
     value.text_or_null(profile.assignor.as_deref());
-    let classic = profile.classic.as_ref().map(|classic| {
-        |field: &mut Writer<'_>| {
-            field.out.put_i8(1); // It is not null.
-            field.out.put_i32(classic.session_timeout.as_millis() as i32);
-            field.array(&classic.protocols, |field, protocol| {
-                field.text(&protocol.name);
-                field.blob(&protocol.metadata);
-                field.no_tags();
-            });
+    // Without this tag, Kafka would take the member for a classic one that has no protocols.
+    value.tag(0, Some(|field: &mut Writer<'_>| encode_classic(field, profile.classic.as_ref())));
+}
+
+fn encode_classic(field: &mut Writer<'_>, classic: Option<&ClassicTraits>) {
+    field.out.put_i8(classic.is_some().into());
+    if let Some(ClassicTraits { session_timeout, protocols }) = classic {
+        field.out.put_i32(session_timeout.as_millis() as i32);
+        field.array(protocols, |field, protocol| {
+            field.text(&protocol.name);
+            field.blob(&protocol.metadata);
             field.no_tags();
-        }
-    });
-    value.tag(0, classic);
+        });
+        field.no_tags();
+    }
 }
 
 fn decode_profile(value: &mut Reader<'_>) -> Result<Profile, Malformed> {
