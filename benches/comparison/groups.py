@@ -97,7 +97,7 @@ class Result:
 
 
 def commits(tools: Tools, broker: Broker, seconds: float = COMMIT_SECONDS) -> float:
-    return tools.measure(broker, "commits", "commits", CLIENTS, seconds)
+    return tools.measure(broker, "narrow", "commits", CLIENTS, seconds)
 
 
 def settling(protocol: str, tools: Tools, broker: Broker) -> float:

@@ -14,6 +14,12 @@ use super::{Instant, oneshot};
 
 pub(super) type Job = Box<dyn FnOnce() + Send>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Priority {
+    Normal,
+    Background,
+}
+
 /// A core that is yet to start.
 pub(super) struct NewCore {
     pub name: String,
@@ -38,7 +44,7 @@ pub(super) trait Host: Send + Sync {
     /// Starts connecting. The endpoint turns writable when the outcome is known.
     fn dial(self: Arc<Self>, address: SocketAddr) -> io::Result<Arc<dyn Endpoint>>;
     fn pipe(&self) -> Option<Pipe>;
-    fn run_on_pool(self: Arc<Self>, job: Job);
+    fn run_on_pool(self: Arc<Self>, job: Job, priority: Priority);
     fn start_core(self: Arc<Self>, core: NewCore);
 }
 
@@ -84,9 +90,27 @@ where
     T: Send + 'static,
     F: FnOnce(&Disk) -> T + Send + 'static,
 {
+    run_on_pool(work, Priority::Normal)
+}
+
+/// Like [`unblock`], for work that nobody waits for. It gives way to a core at once, and gets about
+/// a tenth of a CPU that is otherwise busy.
+pub fn unblock_in_background<T, F>(work: F) -> impl Future<Output = T> + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce(&Disk) -> T + Send + 'static,
+{
+    run_on_pool(work, Priority::Background)
+}
+
+fn run_on_pool<T, F>(work: F, priority: Priority) -> impl Future<Output = T> + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce(&Disk) -> T + Send + 'static,
+{
     let (sender, receiver) = oneshot::channel();
     let disk = disk();
-    host().run_on_pool(Box::new(move || drop(sender.send(work(&disk)))));
+    host().run_on_pool(Box::new(move || drop(sender.send(work(&disk)))), priority);
     async move { receiver.await.expect("the pool outlives every core") }
 }
 

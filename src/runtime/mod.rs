@@ -34,7 +34,8 @@ pub use disk::{DirEntry, Disk, FileError, Open};
 pub use executor::{Load, load, spawn, yield_now};
 pub use file::{Chunks, File};
 pub use host::{
-    cpus, disk, driver_name, host_name, random, resolve, start_core, unblock, unix_millis,
+    cpus, disk, driver_name, host_name, random, resolve, start_core, unblock,
+    unblock_in_background, unix_millis,
 };
 pub use notify::Notify;
 pub use os::{DriverChoice, block_on, stop_signal};

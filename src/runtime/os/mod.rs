@@ -23,7 +23,7 @@ use self::pool::Pool;
 use self::uring::Ring;
 use super::disk::FileSystem;
 use super::executor::Executor;
-use super::host::{Host, Job, NewCore};
+use super::host::{Host, Job, NewCore, Priority};
 use super::op::Driver;
 use super::socket::{Endpoint, Pipe};
 use super::{Instant, Socket};
@@ -67,6 +67,7 @@ struct Machine {
     started: std::time::Instant,
     cpus: Vec<usize>,
     pool: Pool,
+    background: Pool,
 }
 
 impl Machine {
@@ -82,7 +83,15 @@ impl Machine {
         }
         // Started here because threads inherit their parent's affinity, and this one is unpinned.
         let pool = Pool::start("pool", (2 * cpus.len() + 6).min(64))?;
-        Ok(Self { choice, fell_back: false.into(), started: std::time::Instant::now(), cpus, pool })
+        let background = Pool::start_in_background("background", cpus.len().clamp(1, 16))?;
+        Ok(Self {
+            choice,
+            fell_back: false.into(),
+            started: std::time::Instant::now(),
+            cpus,
+            pool,
+            background,
+        })
     }
 
     fn driver(&self, cpu: Option<usize>) -> io::Result<Box<dyn Driver>> {
@@ -177,8 +186,11 @@ impl Host for Machine {
         Some(Pipe { reader, writer })
     }
 
-    fn run_on_pool(self: Arc<Self>, job: Job) {
-        self.pool.run(job);
+    fn run_on_pool(self: Arc<Self>, job: Job, priority: Priority) {
+        match priority {
+            Priority::Normal => self.pool.run(job),
+            Priority::Background => self.background.run(job),
+        }
     }
 
     fn start_core(self: Arc<Self>, NewCore { name, cpu, main, ended }: NewCore) {

@@ -10,7 +10,7 @@ use super::network::Path;
 use super::volume::Volume;
 use super::{World, lock, network};
 use crate::runtime::disk::FileSystem;
-use crate::runtime::host::{Host, Job, NewCore};
+use crate::runtime::host::{Host, Job, NewCore, Priority};
 use crate::runtime::socket::{Endpoint, Pipe};
 use crate::runtime::{Disk, Instant, oneshot};
 
@@ -232,7 +232,7 @@ impl Host for Process {
         None
     }
 
-    fn run_on_pool(self: Arc<Self>, job: Job) {
+    fn run_on_pool(self: Arc<Self>, job: Job, _: Priority) {
         let world = self.world().clone();
         let due = world.after_about(Duration::from_micros(100));
         let mut agenda = lock(&world.0.agenda);

@@ -1,4 +1,4 @@
-//! The work of compaction, which blocks, and so runs on the pool. `docs/compaction.md` has the whole.
+//! The work of compaction, which blocks, and so runs in the background. `docs/compaction.md` has the whole.
 //!
 //! A pass first notes the last offset of each key in the records that no pass has seen: the
 //! [`KeyMap`]. It then copies the closed segments through a [`Sieve`], a few at a time, and each

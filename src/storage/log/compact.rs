@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::dirt::Plan;
 use super::{Log, State, wall_clock};
 use crate::record::{HEADER_BYTES, Offset, Timestamp};
-use crate::runtime::{self, Disk, FileError, Open, unblock};
+use crate::runtime::{self, Disk, FileError, Open, unblock, unblock_in_background};
 use crate::storage::StorageError;
 use crate::storage::compaction::{self, KeyMap, Rewrite, Stop, Visitor, swap};
 use crate::storage::contents::Mark;
@@ -59,7 +59,7 @@ impl Log {
         let keys =
             KeyMap::new(dirty.start, self.store.allowance().key_bytes, runtime::random() as u64);
         let keys = self.visit(&dirty, keys).await?;
-        let sieve = unblock(move |_| keys.into_sieve(purged_end)).await;
+        let sieve = unblock_in_background(move |_| keys.into_sieve(purged_end)).await;
         let (clean_end, runs) = (sieve.mapped.end, self.runs_reaching(sieve.mapped.end));
         let sparse_end = runs.last().map_or(clean_end, |run| run.offsets.end);
         self.save_removals(|removals| {
@@ -80,7 +80,7 @@ impl Log {
 
         // Giving back a large map takes milliseconds.
         let (tombstones_end, now) =
-            (unblock(move |_| rewrite.sieve.tombstones_end).await, wall_clock());
+            (unblock_in_background(move |_| rewrite.sieve.tombstones_end).await, wall_clock());
         self.save_removals(|removals| {
             removals.clean_end = removals.clean_end.max(clean_end);
             removals.forget_tombstones_below(purged_end);
@@ -132,7 +132,10 @@ impl Log {
         let Range { start, end } = run.offsets;
         rewrite.begin(draft.await?, Segment::new(start, run.newest_time), end);
         let mut rewrite = self.visit(&run.offsets, rewrite).await?;
-        self.judge(unblock(move |_| rewrite.finish().map(|segment| (rewrite, segment))).await)
+        self.judge(
+            unblock_in_background(move |_| rewrite.finish().map(|segment| (rewrite, segment)))
+                .await,
+        )
     }
 
     /// Shows `visitor` the segments that hold `offsets`, until it has had enough.
@@ -164,10 +167,10 @@ impl Log {
         end: Offset,
         mut visitor: V,
     ) -> Result<(V, Stop), StorageError> {
-        let mut scanner = unblock(move |_| Scanner::new(file, 0, verifier)).await?;
+        let mut scanner = unblock_in_background(move |_| Scanner::new(file, 0, verifier)).await?;
         loop {
             let (started, step_bytes) = (runtime::now(), self.store.allowance().step_bytes);
-            let stepping = unblock(move |_| {
+            let stepping = unblock_in_background(move |_| {
                 let outcome = compaction::step(&mut scanner, &mut visitor, step_bytes)?;
                 Ok::<_, StorageError>((scanner, visitor, outcome))
             });
@@ -212,11 +215,18 @@ impl Log {
         self.retire_from_journal(originals.end).await?;
 
         let index = std::sync::Arc::new(successor.index.take().expect("it was just built"));
-        let swap = move |disk: &Disk, directory: &PartitionDir| {
-            swap::carry_out(disk, directory, &offsets)?;
-            index.save_whole(disk, directory)
+        drop(self.uncache(originals.clone()));
+        // Removing a large file takes as long as many steps.
+        let swap = async || {
+            let (directory, offsets, index) =
+                (self.directory.clone(), offsets.clone(), index.clone());
+            let swapping = unblock_in_background(move |disk| {
+                swap::carry_out(disk, &directory, &offsets)
+                    .and_then(|()| index.save_whole(disk, &directory))
+            });
+            swapping.await
         };
-        self.change_files(&self.store.chores, self.uncache(originals.clone()), swap).await?;
+        self.store.insist(swap).await?;
 
         let State { contents, writer, syncer, .. } = &mut *self.state.borrow_mut();
         let end =
