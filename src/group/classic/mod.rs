@@ -312,7 +312,8 @@ impl ClassicGroup {
                 drop(reply.send(Ok(join_refusal(why, id))));
             }
             Phase::Syncing { waiting } => {
-                drop(waiting.remove(id).map(|it| it.send(Err(why.into()))))
+                let Some(reply) = waiting.remove(id) else { return };
+                drop(reply.send(Err(why.into())));
             }
             Phase::Empty | Phase::Stable => {}
         }

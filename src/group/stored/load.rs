@@ -13,7 +13,9 @@ use crate::storage::{Log, StorageError};
 
 /// The last value of each key that has one, and when that was written.
 #[derive(Default)]
-struct Live(FxHashMap<Box<[u8]>, (Vec<u8>, Timestamp)>);
+struct Live(FxHashMap<Key, (Vec<u8>, Timestamp)>);
+
+type Key = Box<[u8]>;
 
 /// The live records, with their groups and their times, in the order of their kinds.
 pub async fn read_live(
@@ -38,7 +40,7 @@ pub async fn read_live(
         runtime::yield_now().await;
     }
     let id = log.id().clone();
-    let decode = move |(key, (value, time)): (Box<[u8]>, (Vec<u8>, _))| {
+    let decode = move |(key, (value, time)): (Key, (Vec<u8>, _))| {
         let skip = |error: &_| tracing::error!("{id} has a record that cannot be read: {error}");
         let (group_id, record) = Record::decode(&key, &value).inspect_err(skip).ok()??;
         Some((group_id, record, time))
@@ -72,7 +74,7 @@ impl Live {
         }
     }
 
-    fn into_sorted(self) -> Vec<(Box<[u8]>, (Vec<u8>, Timestamp))> {
+    fn into_sorted(self) -> Vec<(Key, (Vec<u8>, Timestamp))> {
         let mut records: Vec<_> = self.0.into_iter().collect();
         records.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         records
