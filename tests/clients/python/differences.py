@@ -43,6 +43,7 @@ OUR_BROKER_SETTINGS = """
 HIDDEN_BY_KAFKA = """
     follower.replication.throttled.rate leader.replication.throttled.rate
     group.consumer.regex.refresh.interval.ms log.initial.task.delay.ms
+    producer.id.expiration.check.interval.ms
 """
 # Both list these broker settings, but Ringwater has other defaults,
 OTHER_DEFAULTS = """
