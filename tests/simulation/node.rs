@@ -54,7 +54,7 @@ pub async fn start(machine: &Machine, config: NodeConfig) -> Option<SocketAddr> 
     address
 }
 
-async fn restart(machine: &Machine, shards: usize) -> Client {
+pub async fn restart(machine: &Machine, shards: usize) -> Client {
     machine.kill();
     Client::connect(start(machine, settings(shards, &[])).await.unwrap()).await
 }

@@ -288,12 +288,12 @@ fn every_version_describes_the_cluster() {
 #[test]
 fn what_is_not_built_is_refused_and_never_ignored() {
     unlike_kafka(async |mut client| {
-        for version in 0..=6 {
-            let request = FindCoordinatorRequest::default();
+        for version in 1..=6 {
+            let of_transactions = FindCoordinatorRequest::default().with_key_type(1);
             let request = if version < 4 {
-                request.with_key(text("group"))
+                of_transactions.with_key(text("orders"))
             } else {
-                request.with_coordinator_keys(vec![text("group")])
+                of_transactions.with_coordinator_keys(vec![text("orders")])
             };
             let response = client.call(&request, version).await;
             let code = response

@@ -210,6 +210,12 @@ impl Client {
         topic
     }
 
+    pub async fn delete(&mut self, topic: &Topic) {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![topic.name.clone()]);
+        let deleted = self.call(&request.with_timeout_ms(30_000), 5).await.responses.remove(0);
+        assert_eq!(error(deleted.error_code), None);
+    }
+
     pub async fn produce(
         &mut self,
         topic: &Topic,

@@ -9,11 +9,11 @@ use super::client::*;
 use super::like_kafka;
 use super::settings::SETTLING;
 
-const GROUPS: &str = "group.version";
-const UP: i8 = 1;
-const DOWN: i8 = 2;
+pub const GROUPS: &str = "group.version";
+pub const UP: i8 = 1;
+pub const DOWN: i8 = 2;
 
-fn update(changes: &[(&str, i16, i8)]) -> UpdateFeaturesRequest {
+pub fn update(changes: &[(&str, i16, i8)]) -> UpdateFeaturesRequest {
     let keys = changes.iter().map(|&(name, level, direction)| {
         FeatureUpdateKey::default()
             .with_feature(text(name))

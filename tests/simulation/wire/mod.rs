@@ -8,6 +8,7 @@ pub mod client;
 mod features;
 pub mod fetch;
 mod framing;
+mod groups;
 mod inspection;
 mod partitions;
 mod produce;
