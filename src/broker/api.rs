@@ -113,6 +113,24 @@ impl Api {
     }
 }
 
+/// The table of `docs/compatibility.md`.
+pub fn api_table() -> String {
+    let row = |Api { key, versions, max_bytes, .. }: &Api| {
+        let versions = match (versions.start(), versions.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first} to {last}"),
+        };
+        let largest = match *max_bytes {
+            ANY => "`socket.request.max.bytes`".to_owned(),
+            MEDIUM.. => format!("{} MiB", max_bytes >> 20),
+            _ => format!("{} KiB", max_bytes >> 10),
+        };
+        format!("| {key:?} | {} | {versions} | {largest} |\n", key.code())
+    };
+    let rows: String = APIS.iter().map(row).collect();
+    format!("| API | Key | Versions | Largest request |\n|---|---|---|---|\n{rows}")
+}
+
 pub fn check_length(length: i32, config: &NodeConfig) -> Result<usize, Fault> {
     let is_possible = length >= MIN_REQUEST_BYTES && length as usize <= config.max_request_bytes;
     if is_possible { Ok(length as usize) } else { Err(Fault::Length(length)) }

@@ -20,6 +20,7 @@ mod request;
 mod shard;
 mod topics;
 
+pub use api::api_table;
 pub use handlers::quorum::{QuorumRequest, QuorumResponse};
 pub use handlers::rebalances::RebalancesRequest;
 pub use placement::Placer;

@@ -23,6 +23,7 @@ pub use self::recovery::Recovery;
 use self::registration::{Registration, Wish};
 use self::shards::Shards;
 use crate::broker::ShardAddress;
+pub use crate::broker::api_table;
 use crate::config::{ConfigError, HostPort, NodeConfig};
 use crate::controller::Image;
 use crate::replication::BrokerEpoch;

@@ -152,15 +152,24 @@ fn a_directory_that_is_not_this_nodes_is_refused() {
 
 #[test]
 fn the_settings_page_lists_what_the_code_declares() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let current = page.split("## Node settings").next().unwrap().to_owned()
-        + &ringwater::config::reference_page();
+    assert_page_ends_with("settings", "## Node settings", &ringwater::config::reference_page());
+}
+
+#[test]
+fn the_compatibility_page_lists_the_apis_that_are_served() {
+    assert_page_ends_with("compatibility", "| API | Key |", &ringwater::node::api_table());
+}
+
+/// The `generated` text begins with `marker`. With `UPDATE_DOCS=1`, it is written instead.
+fn assert_page_ends_with(name: &str, marker: &str, generated: &str) {
+    let path = format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(&path).unwrap();
+    let current = page.split(marker).next().unwrap().to_owned() + generated;
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(path, current).unwrap();
     }
     assert!(
         page == current,
-        "docs/settings.md is out of date; run UPDATE_DOCS=1 cargo test settings_page"
+        "docs/{name}.md is out of date; run UPDATE_DOCS=1 cargo test {name}_page"
     );
 }
