@@ -14,32 +14,6 @@ pub const INTENDED: &[Intended] = &[
     ("each broker has its own address, cluster and disk", |it| {
         it.is_in(&["port", "cluster_id", "log_dir", "total_bytes", "usable_bytes"])
     }),
-    ("members are asked back sooner after a change", |it| {
-        it.is_in(&["heartbeat_interval_ms"]) && (50..it.kafkas_number()).contains(&it.our_number())
-    }),
-    ("topics have two more settings", |it| {
-        ["[\"ack.durability\"]", "[\"max.decompressed.batch.bytes\"]"]
-            .iter()
-            .any(|name| it.path.ends_with(name))
-    }),
-    ("no min.insync.replicas is stored for the cluster", |it| {
-        let is_source = it.is_in(&["config_source"]) && it.values() == ["5", "3"];
-        it.path.contains("[\"min.insync.replicas\"]")
-            && (is_source || it.path.contains(".synonyms"))
-    }),
-    ("a static member that has restarted is described with its new client id and rack", |it| {
-        it.is_in(&["client_id", "rack_id"]) && it.is_of_a_static_member()
-    }),
-    ("group.consumer.assignment.interval.ms is 0 by default", |it| {
-        it.path.contains("[\"consumer.assignment.interval.ms\"].synonyms")
-            && it.values() == ["\"0\"", "\"1000\""]
-    }),
-    ("a member that one LeaveGroup names twice is unknown the second time", |it| {
-        it.api == LeaveGroup && it.path.ends_with("'].error_code") && it.values() == ["25", "0"]
-    }),
-    ("a partition that one ListOffsets names twice is refused twice", |it| {
-        it.api == ListOffsets && it.path.ends_with("']") && it.values() == ["present", "absent"]
-    }),
     ("of two mistakes in one request, the other may be reported", |it| {
         it.is_in(&["error_code"])
             && matches!(
@@ -50,16 +24,15 @@ pub const INTENDED: &[Intended] = &[
                     | (ConsumerGroupHeartbeat, ["128", "25" | "69" | "82" | "110" | "111"])
             )
     }),
-    ("aborted transactions are null or empty by the isolation level, even beside an error", |it| {
-        it.is_in(&["aborted_transactions"]) && it.is_beside_an_error()
+    // Groups.
+    ("members are asked back sooner after a change", |it| {
+        it.is_in(&["heartbeat_interval_ms"]) && (50..it.kafkas_number()).contains(&it.our_number())
     }),
-    ("a refused produce does not give the log's start", |it| {
-        it.api == Produce && it.is_in(&["log_start_offset"]) && it.is_beside_an_error()
+    ("a static member that has restarted is described with its new client id and rack", |it| {
+        it.is_in(&["client_id", "rack_id"]) && it.is_of_a_static_member()
     }),
-    ("brokers have no loggers to list", |it| {
-        it.api == ListConfigResources
-            && it.path.starts_with(".config_resources")
-            && it.kafkas.iter().any(|(path, kind)| path.ends_with("resource_type") && kind == "8")
+    ("a member that one LeaveGroup names twice is unknown the second time", |it| {
+        it.api == LeaveGroup && it.path.ends_with("'].error_code") && it.values() == ["25", "0"]
     }),
     ("a refused join repeats its member id", |it| {
         it.api == JoinGroup
@@ -67,18 +40,46 @@ pub const INTENDED: &[Intended] = &[
             && it.is_beside_an_error()
             && it.values()[1] == "\"\""
     }),
+    ("in a rebalance, a classic member is described with the last assignment that it had", |it| {
+        let (group, _) = it.path.split_once(".members").unwrap_or_default();
+        let state = it.ours.get(&format!("{group}.group_state"));
+        it.is_in(&["member_assignment"]) && state.is_some_and(|state| state != "\"Stable\"")
+    }),
+    // Settings.
+    ("topics have two more settings", |it| {
+        ["[\"ack.durability\"]", "[\"max.decompressed.batch.bytes\"]"]
+            .iter()
+            .any(|name| it.path.ends_with(name))
+    }),
+    ("no min.insync.replicas is stored for the cluster", |it| {
+        let is_source = it.is_in(&["config_source"]) && it.values() == ["5", "3"];
+        it.path.contains("[\"min.insync.replicas\"]")
+            && (is_source || it.path.contains(".synonyms"))
+    }),
+    ("group.consumer.assignment.interval.ms is 0 by default", |it| {
+        it.path.contains("[\"consumer.assignment.interval.ms\"].synonyms")
+            && it.values() == ["\"0\"", "\"1000\""]
+    }),
+    ("brokers have no loggers to list", |it| {
+        it.api == ListConfigResources
+            && it.path.starts_with(".config_resources[\"1\"")
+            && it.kafkas.iter().any(|(path, kind)| path.ends_with("resource_type") && kind == "8")
+    }),
+    // Partitions.
+    ("a partition that one ListOffsets names twice is refused twice", |it| {
+        it.api == ListOffsets && it.path.ends_with("']") && it.values() == ["present", "absent"]
+    }),
+    ("aborted transactions are null or empty by the isolation level, even beside an error", |it| {
+        it.is_in(&["aborted_transactions"]) && it.is_beside_an_error()
+    }),
+    ("a refused produce does not give the log's start", |it| {
+        it.api == Produce && it.is_in(&["log_start_offset"]) && it.is_beside_an_error()
+    }),
     ("a batch that is sent again is given no time of append", |it| {
         it.is_in(&["log_append_time_ms"]) && it.our_number() == -1
     }),
     ("segments that DeleteRecords has emptied go at once", |it| {
         it.is_in(&["partition_size"]) && it.our_number() < it.kafkas_number()
-    }),
-    ("in a rebalance, a classic member is described with the last assignment that it had", |it| {
-        let state = it
-            .path
-            .split_once(".members")
-            .and_then(|(group, _)| it.ours.get(&format!("{group}.group_state")));
-        it.is_in(&["member_assignment"]) && state.is_some_and(|state| state != "\"Stable\"")
     }),
     ("a producer's last timestamp is the time of the append", |it| {
         it.api == DescribeProducers && it.is_in(&["last_timestamp"])
@@ -89,7 +90,6 @@ pub const INTENDED: &[Intended] = &[
 pub struct Difference<'a> {
     pub api: ApiKey,
     pub version: i16,
-
     pub path: &'a str,
     pub ours: &'a Fields,
     pub kafkas: &'a Fields,
