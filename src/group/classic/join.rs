@@ -235,9 +235,9 @@ impl ClassicGroup {
     ) -> Admission {
         let assignment =
             self.roster.get(earlier).map(|it| it.assignment.clone()).unwrap_or_default();
+        let leads = self.leader.as_ref() == Some(earlier);
         self.remove(earlier, ErrorCode::FencedInstanceId);
         self.roster.put(id.clone(), profile).assignment = assignment;
-        let leads = self.leader.as_ref() == Some(earlier);
         if leads {
             self.leader = Some(id.clone());
         }

@@ -293,6 +293,9 @@ impl ClassicGroup {
         self.stop_waiting(id, why);
         self.unsynced.remove(id);
         self.roster.remove(id);
+        if self.leader.as_ref() == Some(id) {
+            self.leader = self.roster.iter().next().map(|(id, _)| id.clone());
+        }
     }
 
     /// A member sends no heartbeats while it waits for our answer.

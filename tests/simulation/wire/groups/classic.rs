@@ -6,7 +6,7 @@ use kafka_protocol::messages::*;
 use ringwater::runtime::{now, sleep};
 
 use super::members::{Classic, REBALANCE, SESSION};
-use super::{Group, SECOND, assert_near, with_machine};
+use super::{Group, MOMENT, SECOND, assert_near, with_machine};
 use crate::wire::client::*;
 use crate::wire::{like_kafka, unlike_kafka, with_settings};
 
@@ -44,6 +44,22 @@ fn an_eager_rebalance_passes_subscriptions_to_the_leader_and_assignments_back() 
         follower.await_rebalance().await;
         follower.lead_alone().await;
         assert_eq!((follower.generation, leader.heartbeat().await), (3, Some(UnknownMemberId)));
+    });
+}
+
+#[test]
+fn a_leader_that_leaves_is_succeeded_by_a_member_that_stays_and_not_by_a_newcomer() {
+    like_kafka(async |mut client| {
+        let (mut group, [mut leader, stayer, newcomer]) = cast(&mut client).await;
+        let (mut stayer, mut newcomer) =
+            (stayer.with_instance("west"), newcomer.with_instance("east"));
+        leader.lead(&mut stayer).await;
+        leader.leave().await;
+        newcomer.begin_join().await;
+        while group.describe_classic().await.members.len() < 2 {
+            sleep(MOMENT).await;
+        }
+        assert_eq!(stayer.join().await.leader, stayer.id());
     });
 }
 
