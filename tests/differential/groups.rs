@@ -9,7 +9,7 @@
 //! - OffsetDelete or an upgrade in the middle of a classic rebalance.
 //! - A classic member that heartbeats while the targets are out of date, or that takes the place of
 //!   the last KIP-848 member.
-//! - A static KIP-848 member that joins again with its own id.
+//! - A KIP-848 member that joins with no subscription, or a static one that joins again with its id.
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError::{self, *};
@@ -117,7 +117,7 @@ impl Group<'_> {
             _ if member.joining.is_some() || member.syncing.is_some() => self.heartbeat(member),
             (13, _) if self.protocols == [Protocol::Consumer] => self.add_partitions(),
             (10..=12, Protocol::Consumer) => self.consumer_leave(member),
-            (_, Protocol::Consumer) if self.is_reassigning() => self.commit(member),
+            (_, Protocol::Consumer) if self.would_upset_rebalance(member) => self.commit(member),
             (_, Protocol::Consumer) => self.consumer_heartbeat(member),
             (10..=11, _) => self.heartbeat(member),
             (12, _) => self.sync(member),
@@ -157,10 +157,14 @@ impl Group<'_> {
         self.dice.mostly(self.id.clone(), &[self.pair.name("other"), text("")])
     }
 
-    /// Whether a classic group is in a rebalance, and has had assignments before.
-    fn is_reassigning(&self) -> bool {
+    /// Whether it would upgrade a rebalancing group in which it has a namesake, or which has assignments.
+    fn would_upset_rebalance(&self, member: &Member) -> bool {
         self.classic.group_state.ends_with("Rebalance")
-            && self.classic.members.iter().any(|it| !it.member_assignment.is_empty())
+            && self.classic.members.iter().any(|it| {
+                let is_namesake =
+                    member.instance.is_some() && it.group_instance_id == member.instance;
+                is_namesake || !it.member_assignment.is_empty()
+            })
     }
 
     /// Whether its instance id is that of the only KIP-848 member.
@@ -328,7 +332,9 @@ impl Group<'_> {
         let (is_new, is_full) =
             (self.maybe_resubscribe(member), member.epoch == 0 || dice.one_in(5));
         let says = |usually: bool| dice.mostly(usually, &[usually, !usually]);
-        let pattern = dice.mostly(None, &[Some(""), Some("(")]).filter(|_| version >= 1);
+        let names = says(is_full || is_new).then(|| member.subscription.clone());
+        let pattern =
+            dice.mostly(None, &[Some(""), Some("(")]).filter(|_| version >= 1 && names.is_some());
         let (epoch, is_static) = (member.epoch, member.instance.is_some());
         let least = i32::from(is_static).min(epoch);
         let request = ConsumerGroupHeartbeatRequest::default()
@@ -338,9 +344,7 @@ impl Group<'_> {
             .with_instance_id(member.instance.clone().filter(|_| is_full || dice.one_in(2)))
             .with_rack_id(dice.mostly(None, &[Some("rack"), Some("")]).map(text))
             .with_rebalance_timeout_ms(if says(is_full) { LONG_MS } else { -1 })
-            .with_subscribed_topic_names(
-                says(is_full || is_new).then(|| member.subscription.clone()),
-            )
+            .with_subscribed_topic_names(names)
             .with_subscribed_topic_regex(pattern.map(text))
             .with_server_assignor(dice.mostly(None, &[Some("range"), Some("other")]).map(text))
             .with_topic_partitions(

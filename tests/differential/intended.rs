@@ -19,7 +19,7 @@ pub const INTENDED: &[Intended] = &[
             && matches!(
                 (it.api, it.values()),
                 (CreateTopics, ["39" | "40" | "42", "36"] | ["42", "40"] | ["37", "38"])
-                    | (AlterConfigs | IncrementalAlterConfigs, ["3" | "42", "40"])
+                    | (AlterConfigs | IncrementalAlterConfigs, ["3" | "17" | "42", "40"])
                     | (Produce, ["21", "3" | "100"])
                     | (ConsumerGroupHeartbeat, ["128", "25" | "69" | "82" | "110" | "111"])
             )
