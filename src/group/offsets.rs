@@ -111,6 +111,7 @@ impl Group {
                 };
                 group.check_commit(committer, commits.iter().filter_map(key))?;
             }
+            Members::NoGroup if committer.generation < 0 && commits.is_empty() => {}
             Members::NoGroup if committer.generation < 0 => {
                 turn.ensure_room()?;
                 self.members = Members::Classic(Box::default());

@@ -104,8 +104,11 @@ fn a_full_coordinator_makes_no_group_until_one_is_deleted() {
 fn an_offsets_metadata_has_a_limit_of_which_only_a_rightful_committer_hears() {
     like_kafka(async |mut client| {
         let (topic, mut group) = (client.create(2, &[]).await, Group::new(&client).await);
-        assert_eq!(group.send(&group.commit_of(&topic, 1, &"m".repeat(4096)), 9).await, None);
         let large = group.commit_of(&topic, 2, &"m".repeat(4097));
+        assert_eq!(group.send(&large, 9).await, Some(OffsetMetadataTooLarge));
+        assert_eq!(group.listed_as(&[], &[]).await, None);
+
+        assert_eq!(group.send(&group.commit_of(&topic, 1, &"m".repeat(4096)), 9).await, None);
         assert_eq!(group.send(&large, 9).await, Some(OffsetMetadataTooLarge));
         assert_eq!(group.offset(&topic).await, Some(1));
 
