@@ -31,6 +31,8 @@ impl Member {
             .with_generation_id(joined.generation_id)
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance_id())
+            .with_protocol_type(joined.protocol_type)
+            .with_protocol_name(joined.protocol_name)
             .with_assignments(if joined.skip_assignment {
                 Vec::new()
             } else {
