@@ -5,6 +5,7 @@
 //!
 //! - What Kafka leaves to chance: who succeeds a leader, a tied vote for a protocol, the uniform
 //!   assignor, the place of a random id in a range, and when a valid pattern is resolved.
+//! - A group's first commit, if all of it has too much metadata.
 //! - Leaving with an unused id, or while a member waits for its assignment.
 //! - OffsetDelete or an upgrade in the middle of a classic rebalance.
 //! - A classic member that heartbeats while the targets are out of date, or that takes the place of
@@ -151,6 +152,10 @@ impl Group<'_> {
             instance: instance.filter(|_| has_instance),
             epoch: self.dice.mostly(*epoch, &[epoch - 1, epoch - 1, epoch + 1, -1]),
         }
+    }
+
+    pub fn has_members(&self) -> bool {
+        !self.classic.members.is_empty() || !self.consumer.members.is_empty()
     }
 
     pub fn some_id(&self) -> GroupId {

@@ -13,8 +13,10 @@ impl Group<'_> {
         let (dice, version) = (&self.dice, self.dice.version::<OffsetCommitRequest>());
         let outsider = Claim { id: text(""), instance: None, epoch: -1 };
         let claim = if dice.one_in(4) { outsider } else { self.claim(member, version >= 7) };
+        let id = self.own_id();
+        let longest = if id == self.id && self.has_members() { 4097 } else { 4096 };
         let partition = |index| {
-            let length = dice.mostly(Some(2), &[None, Some(0), Some(4097)]);
+            let length = dice.mostly(Some(2), &[None, Some(0), Some(longest)]);
             OffsetCommitRequestPartition::default()
                 .with_partition_index(index)
                 .with_committed_offset(dice.roll(-2..=100).into())
@@ -28,7 +30,7 @@ impl Group<'_> {
                 .with_partitions(indexes.into_iter().map(partition).collect())
         });
         let request = OffsetCommitRequest::default()
-            .with_group_id(self.own_id())
+            .with_group_id(id.clone())
             .with_member_id(claim.id)
             .with_group_instance_id(claim.instance)
             .with_generation_id_or_member_epoch(claim.epoch)
