@@ -117,23 +117,22 @@ fn a_snapshot_builds_the_same_image() {
 #[test]
 fn the_topic_of_offsets_stays_compacted_and_synced() {
     let (mut image, name) = (cluster([None]), "__consumer_offsets");
-    let Ok(Outcome::Topic(like)) = image.decide(vec![create(1, "like", 1)]).1.remove(0) else {
-        panic!()
-    };
-    let overrides = [("cleanup.policy", "compact"), ("ack.durability", "disk")];
-    let overrides = overrides.map(|(name, value)| (name.into(), value.into())).into();
-    let topic = Topic { name: TopicName::new(name).unwrap(), overrides, ..(*like).clone() };
-    image.replay(&vec![Record::TopicCreated(topic.into())]);
+    apply(&mut image, create(1, name, 1)).unwrap();
 
     for (setting, value, replaces, is_allowed) in [
         ("cleanup.policy", "compact,delete", false, false),
         ("cleanup.policy", "", false, false),
         ("ack.durability", "page-cache", false, false),
-        ("cleanup.policy", "compact", true, false),
         ("segment.ms", "1000", false, true),
+        ("segment.ms", "2000", true, true),
     ] {
         let change = configure(Resource::Topic(name.into()), setting, value, replaces);
         assert_eq!(apply(&mut image, change).is_ok(), is_allowed, "{setting}={value}");
+        let overrides = &image.topic_named(name).unwrap().overrides;
+        assert_eq!(
+            [&overrides["cleanup.policy"], &overrides["ack.durability"]],
+            ["compact", "disk"]
+        );
     }
 }
 

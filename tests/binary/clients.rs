@@ -139,7 +139,8 @@ fn metrics_count_the_traffic_and_health_answers() {
     );
     assert_eq!(
         value("shard_partitions{shard=\"0\"}") + value("shard_partitions{shard=\"1\"}"),
-        3.0
+        3.0 + 50.0,
+        "the consumer has had __consumer_offsets made"
     );
     assert!(value("shard_cpu_seconds_total{shard=\"1\"}") > 0.0);
     assert!(
