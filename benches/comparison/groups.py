@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,6 +47,7 @@ SHORT_TIMERS = (
 )
 
 _topic_numbers = itertools.count()
+_pass_seconds: dict[Broker, float] = {}
 
 
 @dataclass(frozen=True)
@@ -108,20 +108,20 @@ def compaction_rate(tools: Tools, broker: Broker) -> float:
     with _filled(tools, broker) as (topic, size_bytes, await_compaction):
         tools.measure(broker, topic, "compact")
         started = time.monotonic()
-        return size_bytes / 1e6 / (await_compaction() - started)
+        _pass_seconds[broker] = await_compaction() - started
+        return size_bytes / 1e6 / _pass_seconds[broker]
 
 
 def latency_factor(tools: Tools, broker: Broker, *flags: str) -> float:
     """The p99 of produce while a pass runs, over that for as long just before it."""
-    # The probe must not outlast the pass, and cannot know how long that will be.
-    seconds = max(MEGABYTES / compaction_rate(tools, broker), 0.5)
+    # The probe must not outlast the pass, which takes no less than it did without one.
+    seconds = _pass_seconds[broker]
     probe = [*PROBE, f"--duration={seconds:.3f}s", *(flags if broker.product == RINGWATER else ())]
-    with _filled(tools, broker) as (topic, _, await_compaction), ThreadPoolExecutor(1) as pool:
+    with _filled(tools, broker) as (topic, _, await_compaction):
         calm = tools.generator.run([broker], *probe).request_p99_us
         start = shlex.join(map(str, tools.command(broker, topic, "compact")))
-        ended = pool.submit(await_compaction)
         busy = tools.generator.run([broker], *probe, f"--before={start}").request_p99_us
-        ended.result()
+        await_compaction()
     host.say(f"           p99 {calm:,.0f} µs, and {busy:,.0f} µs during {seconds:.1f} s of a pass")
     return busy / calm
 

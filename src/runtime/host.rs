@@ -93,8 +93,8 @@ where
     run_on_pool(work, Priority::Normal)
 }
 
-/// Like [`unblock`], for work that nobody waits for. It gives way to a core at once, and gets about
-/// a tenth of a CPU that is otherwise busy.
+/// Like [`unblock`], for work that nobody waits for. It uses the time that the cores leave idle,
+/// for as long as they leave any.
 pub fn unblock_in_background<T, F>(work: F) -> impl Future<Output = T> + use<T, F>
 where
     T: Send + 'static,

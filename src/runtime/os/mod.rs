@@ -1,5 +1,6 @@
 //! The real machine: threads, clocks, and the choice between io_uring and epoll.
 
+mod background;
 mod disk;
 mod doorbell;
 mod epoll;
@@ -18,6 +19,7 @@ use futures_util::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::background::Background;
 use self::epoll::Epoll;
 use self::pool::Pool;
 use self::uring::Ring;
@@ -67,7 +69,7 @@ struct Machine {
     started: std::time::Instant,
     cpus: Vec<usize>,
     pool: Pool,
-    background: Pool,
+    background: Background,
 }
 
 impl Machine {
@@ -83,7 +85,7 @@ impl Machine {
         }
         // Started here because threads inherit their parent's affinity, and this one is unpinned.
         let pool = Pool::start("pool", (2 * cpus.len() + 6).min(64))?;
-        let background = Pool::start_in_background("background", cpus.len().clamp(1, 16))?;
+        let background = Background::start(cpus.len().clamp(1, 16))?;
         Ok(Self {
             choice,
             fell_back: false.into(),
@@ -144,7 +146,7 @@ impl Host for Machine {
     }
 
     fn thread_cpu_time(&self) -> Duration {
-        clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+        thread_cpu_time()
     }
 
     fn random(&self) -> u128 {
@@ -189,7 +191,7 @@ impl Host for Machine {
     fn run_on_pool(self: Arc<Self>, job: Job, priority: Priority) {
         match priority {
             Priority::Normal => self.pool.run(job),
-            Priority::Background => self.background.run(job),
+            Priority::Background => self.background.run(job, &self.pool),
         }
     }
 
@@ -199,4 +201,8 @@ impl Host for Machine {
             tracing::error!("cannot start a thread: {error}");
         }
     }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -14,11 +14,8 @@ impl Pool {
         Self::start_with(name, threads, || ())
     }
 
-    pub fn start_in_background(name: &str, threads: usize) -> io::Result<Self> {
-        Self::start_with(name, threads, give_way)
-    }
-
-    fn start_with(name: &str, threads: usize, prepare: fn()) -> io::Result<Self> {
+    /// Each thread first runs `prepare`.
+    pub fn start_with(name: &str, threads: usize, prepare: fn()) -> io::Result<Self> {
         let (sender, jobs) = crossbeam_channel::unbounded::<Job>();
         for _ in 0..threads {
             let jobs = jobs.clone();
@@ -33,22 +30,4 @@ impl Pool {
     pub fn run(&self, job: Job) {
         self.0.send(job).expect("the threads live as long as the pool");
     }
-}
-
-/// Being nice only shrinks a thread's share. It is its long time slice that lets a thread with an
-/// ordinary one take the CPU as soon as that wakes. The idle class would starve on a busy node.
-fn give_way() {
-    let attributes = libc::sched_attr {
-        size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: libc::SCHED_BATCH as u32,
-        sched_flags: 0,
-        sched_nice: 10,
-        sched_priority: 0,
-        sched_runtime: 100_000_000,
-        sched_deadline: 0,
-        sched_period: 0,
-    };
-    // SAFETY: The kernel only reads the struct, whose size that states, and only during the call.
-    // If it refuses, the thread stays as it is, which costs only latency.
-    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }

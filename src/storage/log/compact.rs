@@ -75,7 +75,10 @@ impl Log {
             let segment;
             (rewrite, segment) = self.rewrite(&run, rewrite).await?;
             after_bytes += segment.size_bytes;
+            // The last close of a removed file takes as long as many steps, so it is kept out of the swap.
+            let originals = self.open_large_segments(&run).await?;
             self.swap(segment).await?;
+            unblock_in_background(|_| drop(originals)).await;
         }
 
         // Giving back a large map takes milliseconds.
@@ -132,10 +135,7 @@ impl Log {
         let Range { start, end } = run.offsets;
         rewrite.begin(draft.await?, Segment::new(start, run.newest_time), end);
         let mut rewrite = self.visit(&run.offsets, rewrite).await?;
-        self.judge(
-            unblock_in_background(move |_| rewrite.finish().map(|segment| (rewrite, segment)))
-                .await,
-        )
+        self.judge(unblock(move |_| rewrite.finish().map(|segment| (rewrite, segment))).await)
     }
 
     /// Shows `visitor` the segments that hold `offsets`, until it has had enough.
@@ -201,6 +201,30 @@ impl Log {
         }
     }
 
+    /// There are at most 16.
+    async fn open_large_segments(&self, run: &Run) -> Result<Vec<runtime::File>, StorageError> {
+        let bases: Vec<_> = {
+            let is_large = |it: &&Segment| {
+                run.offsets.contains(&it.base) && it.size_bytes > run.size_bytes / 16
+            };
+            self.state
+                .borrow()
+                .contents
+                .segments
+                .iter()
+                .filter(is_large)
+                .map(|it| it.base)
+                .collect()
+        };
+        self.with_files(move |disk, directory| {
+            Ok(bases
+                .into_iter()
+                .flat_map(|base| disk.open(&directory.file(base, LOG), Open::Existing))
+                .collect())
+        })
+        .await
+    }
+
     /// Readers of these offsets wait meanwhile, so that none pairs one file with another's index.
     async fn swap(&self, mut successor: Segment) -> Result<(), StorageError> {
         let offsets = successor.base..successor.end;
@@ -215,18 +239,11 @@ impl Log {
         self.retire_from_journal(originals.end).await?;
 
         let index = std::sync::Arc::new(successor.index.take().expect("it was just built"));
-        drop(self.uncache(originals.clone()));
-        // Removing a large file takes as long as many steps.
-        let swap = async || {
-            let (directory, offsets, index) =
-                (self.directory.clone(), offsets.clone(), index.clone());
-            let swapping = unblock_in_background(move |disk| {
-                swap::carry_out(disk, &directory, &offsets)
-                    .and_then(|()| index.save_whole(disk, &directory))
-            });
-            swapping.await
+        let swap = move |disk: &Disk, directory: &PartitionDir| {
+            swap::carry_out(disk, directory, &offsets)?;
+            index.save_whole(disk, directory)
         };
-        self.store.insist(swap).await?;
+        self.change_files(&self.store.chores, self.uncache(originals.clone()), swap).await?;
 
         let State { contents, writer, syncer, .. } = &mut *self.state.borrow_mut();
         let end =
