@@ -9,7 +9,7 @@ With `--nodes 3` each broker has three nodes and three replicas, and it takes ab
 measures what an idle cluster costs. It takes about 8 minutes, of which Kafka has half.
 
 `groups` times offset commits and rebalances, and `compaction` the cleaner and what it does to
-producers. Each takes about 8 minutes.
+producers. They take about 15 and 8 minutes.
 
 `quorum` takes about half an hour. It compares the commits of three voters with ZooKeeper's, times
 the failover of three nodes, and counts their elections while both cores are saturated.
