@@ -270,15 +270,13 @@ impl Group {
 
     fn downgrade_if_all_are_classic(&mut self, turn: &mut Turn<'_>) {
         if let Members::Consumer(group) = &self.members
-            && let Some((snapshot, is_settled)) = group.downgrade(turn)
+            && let Some(snapshot) = group.downgrade(turn)
         {
             self.erase_members(turn);
             turn.write(&Record::Classic(Some(snapshot.clone())));
             let mut group = Box::new(ClassicGroup::restore(snapshot));
             group.renew_sessions(turn);
-            if !is_settled {
-                group.begin_joining(turn);
-            }
+
             self.members = Members::Classic(group);
         }
     }

@@ -74,7 +74,7 @@ impl ClassicGroup {
         self.end_joining_if_due(turn);
     }
 
-    pub fn begin_joining(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn begin_joining(&mut self, turn: &mut Turn<'_>) {
         let quiet_at = self.is_empty().then_some(turn.now);
         let earlier = std::mem::replace(
             &mut self.phase,

@@ -191,7 +191,11 @@ impl ClassicGroup {
             .for_each(|at| _ = turn.wake_by(at));
     }
 
+    /// A group that was stored without a leader also begins its rebalance.
     pub fn renew_sessions(&mut self, turn: &mut Turn<'_>) {
+        if matches!(self.phase, Phase::Stable) && self.leader.is_none() {
+            self.begin_joining(turn);
+        }
         self.roster.renew_all(turn);
         self.deadline = self.deadline.max(turn.now + self.roster.rebalance_timeout());
     }

@@ -46,9 +46,9 @@ pub fn upgrade(classic: &ClassicGroup, turn: &Turn<'_>) -> Result<Vec<Change>, F
 }
 
 impl ConsumerGroup {
-    /// If only classic members are left: the group that is to take its place, and whether every
-    /// member of that has all that it should.
-    pub fn downgrade(&self, turn: &Turn<'_>) -> Option<(Snapshot, bool)> {
+    /// If only classic members are left: the group that is to take its place. That has no leader
+    /// unless every member has all that it should, so that it rebalances, also after a failover.
+    pub fn downgrade(&self, turn: &Turn<'_>) -> Option<Snapshot> {
         let count = self.members.len();
         let may = turn.config.migration.downgrades && count <= turn.config.max_classic_members;
         if !may || count == 0 || self.support.member_count() < count {
@@ -71,17 +71,17 @@ impl ConsumerGroup {
             Some((id.clone(), profile, assignment))
         };
         let members: Vec<_> = self.members.iter().filter_map(member).collect();
-        let snapshot = Snapshot {
+        // Without a hash, it may have been upgraded in the middle of a rebalance.
+        let is_settled = self.is_settled() && self.topics_hash != 0;
+        Some(Snapshot {
             protocol_type: CONSUMER.into(),
             // No member knows of an epoch that this very turn has begun.
             generation: turn.rebalance.as_ref().map_or(self.epoch, |it| it.generation),
             protocol: Some(self.support.elect(members.iter().map(|it| &it.1.protocols[..]))?),
-            leader: Some(members[0].0.clone()),
+            leader: is_settled.then(|| members[0].0.clone()),
             changed: turn.time,
             members,
-        };
-        // Without a hash, it may have been upgraded in the middle of a rebalance.
-        Some((snapshot, self.is_settled() && self.topics_hash != 0))
+        })
     }
 }
 

@@ -95,7 +95,7 @@ impl Member {
         }
     }
 
-    async fn poll(&mut self) -> Option<()> {
+    pub async fn poll(&mut self) -> Option<()> {
         match self.speaks {
             Speaks::Kip848 => self.heartbeat().await?,
             _ if self.must_join => self.rejoin().await?,
@@ -135,7 +135,7 @@ impl Member {
             .with_member_epoch(epoch)
     }
 
-    async fn leave(&mut self) {
+    pub async fn leave(&mut self) {
         match self.speaks {
             Speaks::Kip848 => {
                 let epoch = if self.ledger.kind.is_static { -2 } else { -1 };

@@ -13,7 +13,8 @@ use ringwater::controller::OFFSETS_TOPIC;
 use ringwater::runtime::sim::{self, Machine, World};
 use ringwater::runtime::{now, sleep};
 
-use super::{Groups, KINDS, SESSION, SETTINGS};
+use super::member::{Member, Speaks};
+use super::{Groups, KINDS, PARTITIONS, SESSION, SETTINGS};
 use crate::cluster::Cluster;
 use crate::wire::client::*;
 
@@ -177,6 +178,31 @@ fn members_are_not_expelled_while_their_coordinator_cannot_write() {
         for ledger in &groups.ledgers {
             assert!(ledger.changed_at.get() < settled, "{:?} has moved partitions", ledger.kind);
         }
+    });
+}
+
+#[test]
+fn a_group_that_goes_back_to_classic_still_rebalances_after_its_coordinator_restarts() {
+    sim::run(9, async |world| {
+        let cluster = Cluster::plan(&world, 1, 0, &SETTINGS);
+        cluster.settle().await;
+        let ledger = Groups::of(&cluster, &[KINDS[5]]).await.ledgers.remove(0);
+        let member = |seat, speaks| {
+            let draws = std::iter::repeat_with(|| Member::new(ledger.clone(), seat, world.rng()));
+            draws.into_iter().find(|member| member.speaks == speaks).unwrap()
+        };
+        let (mut modern, mut classic) = (member(0, Speaks::Kip848), member(1, Speaks::Eager));
+        modern.poll().await.unwrap();
+        classic.poll().await.unwrap();
+        assert!(classic.owned.is_empty());
+
+        modern.leave().await;
+        cluster.end(1, Machine::kill).await;
+        cluster.settle().await;
+        for _ in 0..5 {
+            classic.poll().await;
+        }
+        assert_eq!(classic.owned.len(), PARTITIONS as usize);
     });
 }
 
