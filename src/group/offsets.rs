@@ -128,10 +128,10 @@ impl Group {
     }
 
     /// Only a KIP-848 member says who it is.
-    pub fn check_fetch(&self, member_id: &Text, member_epoch: i32) -> Result<(), Failure> {
+    pub fn check_fetch(&self, member_id: Option<&Text>, member_epoch: i32) -> Result<(), Failure> {
         match &self.members {
-            Members::Consumer(group) if !member_id.is_empty() || member_epoch >= 0 => {
-                group.check_fetch(member_id, member_epoch)
+            Members::Consumer(group) if member_id.is_some() || member_epoch >= 0 => {
+                group.check_fetch(member_id.unwrap_or(&Text::new()), member_epoch)
             }
             _ => Ok(()),
         }

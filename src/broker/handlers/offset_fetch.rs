@@ -75,7 +75,7 @@ fn look_up(
     asked: OffsetFetchRequestGroup,
     by_id: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
-    group.check_fetch(&asked.member_id.unwrap_or_default(), asked.member_epoch)?;
+    group.check_fetch(asked.member_id.as_ref(), asked.member_epoch)?;
     let Some(topics) = asked.topics else { return Ok(everything(group, turn)) };
     let mut seen = BTreeSet::new();
     let look_up = |mut topic: OffsetFetchRequestTopics| {
