@@ -222,10 +222,6 @@ impl ConsumerGroup {
             }
 
             Some(before) if *before == profile && earlier == Some(id) => return Ok(None),
-            // It has just been upgraded, and has no targets of its own yet.
-            Some(before) if before.classic.is_some() && self.topics_hash == 0 => {
-                Some(Deed::Restarted)
-            }
             Some(_) => None,
         };
 
