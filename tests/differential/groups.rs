@@ -7,7 +7,8 @@
 //!   assignor, the place of a random id in a range, and when a valid pattern is resolved.
 //! - A group's first commit, if all of it has too much metadata.
 //! - Leaving with an unused id, or while a member waits for its assignment.
-//! - OffsetDelete or an upgrade in the middle of a classic rebalance.
+//! - OffsetDelete or an upgrade in the middle of a classic rebalance; an upgrade by a static
+//!   member that takes the place of a classic one.
 //! - A classic member that heartbeats while the targets are out of date, or that takes the place of
 //!   the last KIP-848 member.
 //! - A KIP-848 member that joins with no subscription, or a static one that joins again with its id.
@@ -118,7 +119,7 @@ impl Group<'_> {
             _ if member.joining.is_some() || member.syncing.is_some() => self.heartbeat(member),
             (13, _) if self.protocols == [Protocol::Consumer] => self.add_partitions(),
             (10..=12, Protocol::Consumer) => self.consumer_leave(member),
-            (_, Protocol::Consumer) if self.would_upset_rebalance(member) => self.commit(member),
+            (_, Protocol::Consumer) if self.would_upgrade_otherwise(member) => self.commit(member),
             (_, Protocol::Consumer) => self.consumer_heartbeat(member),
             (10..=11, _) => self.heartbeat(member),
             (12, _) => self.sync(member),
@@ -162,14 +163,13 @@ impl Group<'_> {
         self.dice.mostly(self.id.clone(), &[self.pair.name("other"), text("")])
     }
 
-    /// Whether it would upgrade a rebalancing group in which it has a namesake, or which has assignments.
-    fn would_upset_rebalance(&self, member: &Member) -> bool {
-        self.classic.group_state.ends_with("Rebalance")
-            && self.classic.members.iter().any(|it| {
-                let is_namesake =
-                    member.instance.is_some() && it.group_instance_id == member.instance;
-                is_namesake || !it.member_assignment.is_empty()
-            })
+    /// Whether it would upgrade a group in which it has a namesake, or a rebalancing one that has assignments.
+    fn would_upgrade_otherwise(&self, member: &Member) -> bool {
+        let is_rebalancing = self.classic.group_state.ends_with("Rebalance");
+        self.classic.members.iter().any(|it| {
+            let is_namesake = member.instance.is_some() && it.group_instance_id == member.instance;
+            is_namesake || is_rebalancing && !it.member_assignment.is_empty()
+        })
     }
 
     /// Whether its instance id is that of the only KIP-848 member.
