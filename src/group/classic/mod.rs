@@ -194,6 +194,7 @@ impl ClassicGroup {
     /// A group that was stored without a leader also begins its rebalance.
     pub fn renew_sessions(&mut self, turn: &mut Turn<'_>) {
         if matches!(self.phase, Phase::Stable) && self.leader.is_none() {
+            self.leader = self.roster.iter().next().map(|(id, _)| id.clone());
             self.begin_joining(turn);
         }
         self.roster.renew_all(turn);
