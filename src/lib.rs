@@ -21,6 +21,9 @@ pub mod node;
 mod broker;
 
 mod group;
+mod transaction;
+
+mod coordination;
 
 pub mod controller;
 

@@ -18,6 +18,8 @@ impl From<&StorageError> for ErrorCode {
             StorageError::LargerThanSegment => Self::RecordListTooLarge,
             StorageError::OutOfSequence { .. } => Self::OutOfOrderSequenceNumber,
             StorageError::StaleProducer { .. } => Self::InvalidProducerEpoch,
+            StorageError::StaleCoordinator { .. } => Self::TransactionCoordinatorFenced,
+            StorageError::OutsideTransaction => Self::InvalidTxnState,
         }
     }
 }

@@ -74,6 +74,13 @@ impl Shard {
         push: Push,
         batches: Bytes,
     ) {
+        if matches!(push, Push::Call) {
+            let (answer, link) = (self.take_errand(&batches), link.clone());
+            return spawn(
+                async move { link.sender.send(number, &Reply::Answer, answer.await.into()) },
+            )
+            .detach();
+        }
         if let Push::Offer { partition, epoch, version } = push {
             return self.take_offer(link, partition, Session { epoch, number }, version);
         }

@@ -3,14 +3,18 @@
 //! A request is decoded and checked on the shard that owns its connection, which then asks the
 //! shards that own its partitions. When those are the same shard, no mailbox is touched.
 
+mod admission;
 mod api;
 mod budget;
 mod connection;
+mod coordinators;
+mod errands;
 mod errors;
 mod frames;
 mod handlers;
 
 mod inbound;
+mod markers;
 mod petition;
 mod placement;
 mod post;

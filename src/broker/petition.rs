@@ -8,7 +8,7 @@ use futures_util::future::{Either, select};
 use super::ShardId;
 use super::handlers::sift;
 use super::request::Request;
-use crate::controller::{Command, Outcome, Refusal};
+use crate::controller::{Command, NewTopic, Outcome, Refusal};
 use crate::protocol::Failure;
 use crate::runtime::{self, timeout_at};
 
@@ -49,6 +49,15 @@ impl Request {
         let (commands, gaps) = sift(commands);
         let outcomes = self.petition(commands, patience).await;
         gaps.fill(outcomes.into_iter().map(|outcome| Ok(outcome?))).collect()
+    }
+
+    /// Unless it is there. If this fails, the client has to ask again.
+    pub async fn make_internal_topic(&self, name: &str) {
+        let metadata = self.shard().metadata();
+        if metadata.image.topic_named(name).is_none() {
+            let topic = NewTopic::internal(name, &self.shard().config, &metadata);
+            self.petition(vec![Command::CreateTopic(topic)], self.short_patience()).await;
+        }
     }
 
     /// The output of `work`, unless the quorum keeps it waiting for too long.

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::Shard;
 use super::placement::{Deletion, Placed, Update};
 use super::topics::Route;
-use crate::controller::{Broker, Command, Metadata, OFFSETS_TOPIC};
+use crate::controller::{Broker, Command, Metadata};
 use crate::group::TopicNews;
 use crate::replication::{Partition, PartitionState, Peer, Surroundings};
 use crate::runtime::spawn;
@@ -67,7 +67,8 @@ impl Shard {
         } else if have_brokers_changed {
             self.topics.borrow().partitions().for_each(|partition| partition.take_role());
         }
-        self.coordinators.update(self.running_config(), metadata, news);
+        self.groups.update(self.running_config(), metadata, news);
+        self.transactions.retain(|coordinator| coordinator.carry_on());
         self.start_coordinators();
     }
 
@@ -86,15 +87,6 @@ impl Shard {
         };
         let has_grown = placed.iter().any(|it| count_of(it) != Ok(it.topic.partitions.len()));
         if has_grown { TopicNews::MorePartitions } else { TopicNews::None }
-    }
-
-    /// They load, and run their groups' timers, whether or not a client asks.
-    fn start_coordinators(&self) {
-        if let Ok(route) = self.topics.borrow().named(OFFSETS_TOPIC) {
-            for leader in route.local.borrow().iter().flatten().flat_map(|it| it.leader()) {
-                self.coordinators.of(leader);
-            }
-        }
     }
 
     /// Makes or deletes the replica if it has come or gone, and returns it if it is ours.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Shard;
-use crate::metrics::{ClusterReport, ReplicationReport, ShardReport, Traffic};
+use crate::metrics::{ClusterReport, ReplicationReport, ShardReport, Traffic, TransactionReport};
 use crate::runtime;
 
 impl Shard {
@@ -12,9 +12,15 @@ impl Shard {
         let used = topics.routes().filter(|route| route.traffic() != Traffic::default());
         let syncs = self.store.sync_latencies();
         let syncs = [("journal", &syncs.journal), ("segments", &syncs.segments)];
+        let mut transactions = TransactionReport::default();
+        self.transactions
+            .all()
+            .iter()
+            .for_each(|coordinator| coordinator.add_to(&mut transactions));
         ShardReport {
             cluster: (self.id.index() == 0).then(|| self.cluster_report()),
             replication: self.replication_report(),
+            transactions,
             load: runtime::load(),
             connections: self.connections.count(),
             partitions: topics.partitions().count(),
@@ -48,17 +54,22 @@ impl Shard {
             commit_latency: self.replicator.commit_latency.borrow().distribution(),
             ..ReplicationReport::default()
         };
-        let mut lags = BTreeMap::<_, u64>::new();
+        let (mut lags, mut unstable) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
         for partition in self.topics.borrow().partitions() {
             let (Ok(leader), state) = (partition.leader(), partition.state()) else { continue };
             let wanted = state.moving.as_ref().map_or(&state.replicas, |it| &it.origin).len();
             report.leaders += 1;
             report.under_replicated += usize::from(state.in_sync.len() < wanted);
             report.under_min_isr += usize::from(!state.has_enough_in_sync());
+            let log = leader.log();
+            *unstable.entry(log.id().topic.clone()).or_default() +=
+                leader.high_watermark().0.saturating_sub(log.stable_offset().0);
             for (follower, lag) in leader.lags() {
-                *lags.entry((leader.log().id().topic.clone(), follower.0)).or_default() += lag;
+                *lags.entry((log.id().topic.clone(), follower.0)).or_default() += lag;
             }
         }
+        report.unstable =
+            unstable.into_iter().map(|(topic, lag)| (topic.to_string(), lag)).collect();
         report.lags =
             lags.into_iter().map(|((topic, node), lag)| ((topic.to_string(), node), lag)).collect();
         report

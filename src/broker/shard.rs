@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use futures_util::future::{Either, join_all, select};
 
+use super::admission::Admissions;
 use super::api::RequestLatencies;
 use super::budget::Budget;
 use super::connection::Connections;
@@ -18,11 +19,13 @@ use super::topics::Topics;
 use super::{Inbox, ShardAddress, ShardId};
 use crate::config::NodeConfig;
 use crate::controller::{self, Metadata};
+use crate::coordination::Terms;
 use crate::group::Coordinators;
 use crate::record::Checker;
 use crate::replication::{Replicator, Throttles};
 use crate::runtime::{self, BufferPool, Mutex, Notify, spawn};
 use crate::storage::{DataDir, Id, Share, StorageError, Store};
+use crate::transaction;
 use crate::zab::{NodeId, Zxid};
 
 /// About a millisecond of work, as bytes of plain batches that could be checked in that time.
@@ -61,7 +64,9 @@ pub struct Shard {
 
     pub(super) replicator: Rc<Replicator>,
     pub(super) inbound: Inbound,
-    pub(super) coordinators: Coordinators,
+    pub(super) groups: Coordinators,
+    pub(super) transactions: Terms<transaction::Coordinator>,
+    pub(super) admissions: Admissions,
 
     pub(super) connections: Connections,
     pub(super) budget: Budget,
@@ -104,7 +109,9 @@ impl ShardPlan {
             producer_ids: Mutex::new(0..0),
             replicator: Replicator::new(&config, id.index(), throttles),
             inbound: Inbound::default(),
-            coordinators: Coordinators::new(topics.config.clone(), topics.metadata.clone()),
+            transactions: Terms::default(),
+            admissions: Admissions::default(),
+            groups: Coordinators::new(topics.config.clone(), topics.metadata.clone()),
             connections: Connections::default(),
             budget: Budget::new(config.queued_request_bytes),
             buffers: RefCell::default(),

@@ -110,6 +110,10 @@ impl Topics {
         }
     }
 
+    pub fn count(&self, topic: TopicId, more: Traffic) {
+        self.by_id.get(&topic).inspect(|route| route.count(more));
+    }
+
     pub fn owner(&self, key: PartitionKey) -> Option<ShardId> {
         *self.by_id.get(&key.topic)?.owners.borrow().get(key.index as usize)?
     }

@@ -156,6 +156,33 @@ settings! {
         /// The most that the members of one group may bring in all, as names, subscriptions and
         /// protocol metadata. A classic leader's assignments may have as much again.
         "group.max.metadata.bytes" => max_group_bytes: usize = "16777216", Number(1..=256 << 20);
+        /// Partitions of `__transaction_state`, and so coordinators, when that topic is made.
+        "transaction.state.log.num.partitions" => transactions_partitions: u32 = "50", Number(1..=10_000);
+        /// Replicas of `__transaction_state`. With fewer nodes it starts with fewer, and gains them
+        /// as nodes join.
+        "transaction.state.log.replication.factor" => transactions_replicas: u16 = "3", Number(1..=i16::MAX as u16);
+        /// Its `min.insync.replicas`, when it is made. With `auto` it has the default, like any topic.
+        "transaction.state.log.min.isr" => transactions_min_in_sync: Option<usize> = "auto", NoneOr("auto", Number(1..=MAX_INT));
+        /// Its `segment.bytes`, when it is made. A coordinator loads its newest segment uncompacted.
+        "transaction.state.log.segment.bytes" => transactions_segment_bytes: usize = "16777216", Number(1 << 20..=MAX_INT);
+        /// How much a coordinator of transactions reads in one step while it loads.
+        "transaction.state.log.load.buffer.size" => transactions_load_bytes: usize = "262144", Number(1..=MAX_INT);
+        /// The most transactional ids that one partition of `__transaction_state` takes.
+        "transaction.state.log.partition.max.ids" => max_transactional_ids: usize = "100000", Number(1..=MAX_INT);
+        /// The longest timeout that a producer may ask for its transactions.
+        "transaction.max.timeout.ms" => max_transaction_timeout: Duration = "900000", IntMillis(1);
+        /// The longest until a transaction that has timed out is aborted. It is aborted at once.
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms" => max_abort_delay: Duration = "10000", IntMillis(1);
+        /// How long a transactional id is kept after its last transaction.
+        "transactional.id.expiration.ms" => transactional_id_expiration: Duration = "604800000", IntMillis(1);
+        /// How often coordinators look for such ids to forget.
+        "transaction.remove.expired.transaction.cleanup.interval.ms" => transactional_id_check_interval: Duration = "3600000", IntMillis(1);
+        /// Whether a write of the first transaction protocol is refused unless its partition has been
+        /// added to its transaction. Without that, a late write can hold up readers for ever.
+        "transaction.partition.verification.enable" => verifies_partitions: bool = "true", BOOLEAN, live;
+        /// How long a request waits for its producer's last transaction to be completed, before it is
+        /// answered with CONCURRENT_TRANSACTIONS.
+        "add.partitions.to.txn.retry.backoff.max.ms" => completion_patience: Duration = "500", IntMillis(0);
         /// The longest that a coordinator holds records back to write more at once. It writes at the end
         /// of every turn, and so never waits at all.
         "group.coordinator.append.linger.ms" => max_append_linger: Option<Duration> = "-1", NoneOr("-1", IntMillis(0));

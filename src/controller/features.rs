@@ -15,11 +15,14 @@ pub struct Feature {
 
 const GROUPS: Feature = Feature { name: "group.version", levels: 0..=1 };
 
-pub const FEATURES: [Feature; 3] = [
+const TRANSACTIONS: Feature = Feature { name: "transaction.version", levels: 0..=2 };
+
+pub const FEATURES: [Feature; 4] = [
     Feature { name: "eligible.leader.replicas.version", levels: 1..=1 },
     GROUPS,
     // That of Kafka 4.4. Tools take the broker's release from it.
     Feature { name: "metadata.version", levels: 33..=33 },
+    TRANSACTIONS,
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +40,11 @@ impl Image {
     /// Whether groups may use the protocol of KIP-848.
     pub fn serves_consumer_protocol(&self) -> bool {
         self.level_of(&GROUPS) >= 1
+    }
+
+    /// From 1 on, the coordinator's records have tagged fields. From 2 on, clients use KIP-890.
+    pub fn transaction_version(&self) -> i16 {
+        self.level_of(&TRANSACTIONS)
     }
 
     pub(super) fn update_features(

@@ -10,6 +10,7 @@ use crate::runtime::{self, Notify, timeout_at};
 use crate::storage::{Id, PartitionKey, TopicId, TopicName};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// An internal topic has these as its own, whatever the nodes' defaults may become.
 const FIXED_SETTINGS: [(&str, &str); 2] =
@@ -19,25 +20,41 @@ const FIXED_SETTINGS: [(&str, &str); 2] =
 const GROW_AFTER: Duration = Duration::from_secs(1);
 
 pub fn is_internal(topic: &str) -> bool {
-    [OFFSETS_TOPIC, "__transaction_state"].contains(&topic)
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
 }
 
 impl NewTopic {
-    pub fn for_offsets(config: &NodeConfig, metadata: &Metadata) -> Self {
+    /// `name` is that of an internal topic.
+    pub fn internal(name: &str, config: &NodeConfig, metadata: &Metadata) -> Self {
+        let (partitions, replicas, segment_bytes, min_in_sync) = match name {
+            OFFSETS_TOPIC => (
+                config.offsets_partitions,
+                config.offsets_replicas,
+                config.offsets_segment_bytes,
+                None,
+            ),
+            _ => (
+                config.transactions_partitions,
+                config.transactions_replicas,
+                config.transactions_segment_bytes,
+                config.transactions_min_in_sync,
+            ),
+        };
         let absent_voters =
             metadata.voters.iter().filter(|it| !metadata.image.brokers.contains_key(*it));
         let nodes = metadata.image.brokers.len() + absent_voters.count();
-        let replicas = usize::from(config.offsets_replicas).min(nodes) as u16;
-        let segment_bytes = config.offsets_segment_bytes.to_string();
-        let settings = [("segment.bytes", &*segment_bytes), ("compression.type", "producer")];
+        let replicas = Some(usize::from(replicas).min(nodes) as u16);
+        let mut overrides = Overrides::from([
+            ("segment.bytes".into(), segment_bytes.to_string()),
+            ("compression.type".into(), "producer".into()),
+        ]);
+        overrides
+            .extend(min_in_sync.map(|count| ("min.insync.replicas".into(), count.to_string())));
         Self {
             id: TopicId(Id::random()),
-            name: TopicName::new(OFFSETS_TOPIC).expect("it is a valid name"),
-            placement: Placement::Spread {
-                partitions: config.offsets_partitions,
-                replicas: Some(replicas),
-            },
-            overrides: settings.map(|(name, value)| (name.into(), value.into())).into(),
+            name: TopicName::new(name).expect("it is a valid name"),
+            placement: Placement::Spread { partitions, replicas },
+            overrides,
             validate_only: false,
             voters: metadata.voters.clone(),
         }
@@ -65,9 +82,10 @@ pub(super) fn with_fixed_settings(
     }
 }
 
-/// Gives the offsets' partitions more replicas as nodes join.
+/// Gives their partitions more replicas as nodes join.
 pub(super) struct Growth {
-    replicas: usize,
+    /// How many each topic should have.
+    replicas: [(&'static str, u16); 2],
     /// The latest image, if we are the controller and have not looked at it yet.
     unseen: RefCell<Option<Image>>,
     changed: Notify,
@@ -76,7 +94,10 @@ pub(super) struct Growth {
 impl Growth {
     pub fn new(config: &NodeConfig) -> Self {
         Self {
-            replicas: config.offsets_replicas.into(),
+            replicas: [
+                (OFFSETS_TOPIC, config.offsets_replicas),
+                (TRANSACTIONS_TOPIC, config.transactions_replicas),
+            ],
             unseen: RefCell::default(),
             changed: Notify::default(),
         }
@@ -94,11 +115,13 @@ impl Growth {
             runtime::sleep(GROW_AFTER).await;
             // It stays unseen until a later image shows that the moves have begun.
             let image = self.unseen.borrow().clone().unwrap_or_default();
-            let commands: Vec<_> =
-                self.wanting(&image).map(|(key, state)| self.grow(&image, key, state)).collect();
+            let commands: Vec<_> = self
+                .wanting(&image)
+                .map(|(key, state, wanted)| grow(&image, key, state, wanted))
+                .collect();
             if !commands.is_empty() {
                 tracing::info!(
-                    "giving {} partitions of {OFFSETS_TOPIC} more replicas",
+                    "giving {} partitions of internal topics more replicas",
                     commands.len()
                 );
                 timeout_at(runtime::now() + GROW_AFTER, controller.submit(commands)).await;
@@ -109,33 +132,38 @@ impl Growth {
     fn wanting<'a>(
         &self,
         image: &'a Image,
-    ) -> impl Iterator<Item = (PartitionKey, &'a PartitionState)> {
-        let partitions = image.topic_named(OFFSETS_TOPIC).into_iter().flat_map(|topic| {
-            (0..).map(|index| PartitionKey { topic: topic.id, index }).zip(&topic.partitions)
+    ) -> impl Iterator<Item = (PartitionKey, &'a PartitionState, usize)> {
+        let topics = self
+            .replicas
+            .into_iter()
+            .filter_map(|(name, wanted)| Some((image.topic_named(name)?, wanted)));
+        let partitions = topics.flat_map(|(topic, wanted)| {
+            (0..).zip(&topic.partitions).map(move |(index, state)| {
+                (PartitionKey { topic: topic.id, index }, state, wanted.into())
+            })
         });
-        partitions.filter(|(_, state)| {
+        partitions.filter(|&(_, state, wanted)| {
             let is_spare = |node| image.is_available(node) && !state.replicas.contains(&node);
-            state.replicas.len() < self.replicas
+            state.replicas.len() < wanted
                 && state.moving.is_none()
                 && image.brokers.keys().copied().any(is_spare)
         })
     }
+}
 
-    /// Partitions take turns, both for the new replicas and for the preferred leader.
-    fn grow(&self, image: &Image, partition: PartitionKey, state: &PartitionState) -> Command {
-        let spare = image
-            .brokers
-            .keys()
-            .copied()
-            .filter(|&it| image.is_available(it) && !state.replicas.contains(&it));
-        let (mut spare, turn): (Vec<_>, _) = (spare.collect(), partition.index as usize);
-        let first = turn % spare.len();
-        spare.rotate_left(first);
-        let mut target: Vec<_> =
-            state.replicas.iter().copied().chain(spare).take(self.replicas).collect();
-        target.sort_unstable();
-        let preferred = turn % target.len();
-        target.rotate_left(preferred);
-        Command::Reassign { partition, target: Some(target.into()), may_change_count: true }
-    }
+/// Partitions take turns, both for the new replicas and for the preferred leader.
+fn grow(image: &Image, partition: PartitionKey, state: &PartitionState, wanted: usize) -> Command {
+    let spare = image
+        .brokers
+        .keys()
+        .copied()
+        .filter(|&it| image.is_available(it) && !state.replicas.contains(&it));
+    let (mut spare, turn): (Vec<_>, _) = (spare.collect(), partition.index as usize);
+    let first = turn % spare.len();
+    spare.rotate_left(first);
+    let mut target: Vec<_> = state.replicas.iter().copied().chain(spare).take(wanted).collect();
+    target.sort_unstable();
+    let preferred = turn % target.len();
+    target.rotate_left(preferred);
+    Command::Reassign { partition, target: Some(target.into()), may_change_count: true }
 }

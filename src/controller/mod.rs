@@ -28,7 +28,7 @@ pub use self::features::{FEATURES, FeatureUpdate};
 use self::fencing::Absences;
 pub use self::image::{Broker, Image, Record, Topic};
 use self::internal::Growth;
-pub use self::internal::{OFFSETS_TOPIC, is_internal};
+pub use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 pub use self::partitions::Election;
 pub use self::placement::{DEFAULT_REPLICAS, Placement};
 use self::preference::Preferences;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
 use super::internal::with_fixed_settings;
-use super::{Image, OFFSETS_TOPIC, Outcome, Placement, Record, Refusal, Topic};
+use super::{Image, Outcome, Placement, Record, Refusal, Topic, is_internal};
 use crate::config::Overrides;
 use crate::replication::{PartitionState, Replicas};
 use crate::storage::{TopicId, TopicName};
@@ -16,7 +16,7 @@ use crate::zab::NodeId;
 pub const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
 pub(super) const MAX_PARTITIONS: usize = 500_000;
 
-/// Kafka's own topics. Only that of the offsets can be created, and only by its very name.
+/// Kafka's own topics. Only those of our coordinators can be created, and only by their very names.
 const RESERVED_NAMES: [&str; 4] =
     ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
 
@@ -56,9 +56,7 @@ impl Image {
             _ if self.was_deleted(id) => return Err(Refusal::Unavailable),
             Some(other) if other.name == name => return Err(Refusal::TopicExists(name)),
             Some(other) => return Err(Refusal::NameCollides(other.name.clone())),
-            None if *name != *OFFSETS_TOPIC
-                && RESERVED_NAMES.contains(&&*name.replace('.', "_")) =>
-            {
+            None if !is_internal(&name) && RESERVED_NAMES.contains(&&*name.replace('.', "_")) => {
                 return Err(Refusal::NameReserved(name));
             }
             None => {}

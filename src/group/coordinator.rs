@@ -1,8 +1,5 @@
 //! Drives the groups of one partition for one term of its leader: loads them, gives them their
 //! turns, appends what they write, and runs their timers.
-//!
-//! Nothing is ever undone. A turn that may write is given only while the leader takes appends, and
-//! what it appends is either committed, or dropped with this whole coordinator when the term ends.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,15 +7,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::coordinators::{Context, TopicNews};
-use super::{Group, Reply, Text, Turn, keep, stored};
+use super::stored::{self, Record};
+use super::{Group, Reply, Text, Turn, keep};
+use crate::coordination::{Ledger, Stored};
 use crate::protocol::{ErrorCode, Failure};
-use crate::record::Timestamp;
-use crate::replication::{Acks, Leader, ReplicaError};
-use crate::runtime::{self, Instant, Notify, oneshot, timeout_at};
-
-/// Loading nearly always ends within this, which saves the client a pause and a retry.
-const LOAD_PATIENCE: Duration = Duration::from_secs(1);
-const RETRY_LOAD_AFTER: Duration = Duration::from_secs(1);
+use crate::record::{Marker, Producer, ProducerId, Timestamp};
+use crate::runtime::{self, Instant, oneshot, timeout_at};
 
 /// Timers that are this late were held up by us, and so perhaps were the members' heartbeats.
 const STALL: Duration = Duration::from_secs(1);
@@ -28,30 +22,29 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const GROUPS_AT_ONCE: usize = 64;
 
 pub struct Coordinator {
-    leader: Rc<Leader>,
+    pub ledger: Ledger,
     context: Rc<RefCell<Context>>,
     groups: RefCell<BTreeMap<Text, Group>>,
     /// The `wake_at` of each group that has one.
     alarms: RefCell<BTreeSet<(Instant, Text)>>,
-    is_loaded: Cell<bool>,
+    /// The groups that each open transaction may have committed offsets for.
+    touched: RefCell<BTreeMap<ProducerId, BTreeSet<Text>>>,
     /// Some offsets may be those of a deleted topic.
     has_orphans: Cell<bool>,
     /// A turn has been refused since the members' sessions were last renewed.
     has_stalled: Cell<bool>,
-    changed: Notify,
 }
 
 impl Coordinator {
-    pub(super) fn new(leader: Rc<Leader>, context: Rc<RefCell<Context>>) -> Self {
+    pub(super) fn new(ledger: Ledger, context: Rc<RefCell<Context>>) -> Self {
         Self {
-            leader,
+            ledger,
             context,
             groups: RefCell::default(),
             alarms: RefCell::default(),
-            is_loaded: Cell::new(false),
+            touched: RefCell::default(),
             has_orphans: Cell::new(true),
             has_stalled: Cell::new(false),
-            changed: Notify::default(),
         }
     }
 
@@ -61,7 +54,7 @@ impl Coordinator {
         id: &Text,
         decide: impl FnOnce(&mut Group, &mut Turn<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        self.loaded().await?;
+        self.ledger.loaded().await?;
         let outcome = self.give_turn(id, decide);
         self.committed().await.and(outcome)
     }
@@ -72,7 +65,7 @@ impl Coordinator {
         id: &Text,
         decide: impl FnOnce(&mut Group, &mut Turn<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        self.loaded().await?;
+        self.ledger.loaded().await?;
         self.ensure_writable()?;
         let outcome = self.give_turn(id, decide);
         self.committed().await.and(outcome)
@@ -84,7 +77,7 @@ impl Coordinator {
         id: &Text,
         decide: impl FnOnce(&mut Group, &mut Turn<'_>, Reply<T>),
     ) -> Result<T, Failure> {
-        self.loaded().await?;
+        self.ledger.loaded().await?;
         self.ensure_writable()?;
         let (reply, answer) = oneshot::channel();
         self.give_turn(id, |group, turn| decide(group, turn, reply));
@@ -92,12 +85,45 @@ impl Coordinator {
         self.committed().await.and(outcome)
     }
 
+    /// Like [`Self::write`], but what the turn writes is part of that producer's transaction. The
+    /// ledger is loaded, and the producer has just been admitted to its partition.
+    pub async fn write_in_transaction(
+        &self,
+        id: &Text,
+        producer: Producer,
+        decide: impl FnOnce(&mut Group, &mut Turn<'_>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.ensure_writable()?;
+        if self
+            .ledger
+            .leader
+            .log()
+            .producer(producer.id)
+            .is_some_and(|it| it.epoch > producer.epoch)
+        {
+            return Err(ErrorCode::InvalidProducerEpoch.into());
+        }
+        let outcome = self.give_turn(id, |group, turn| {
+            turn.transaction = Some(producer);
+            decide(group, turn).inspect(|()| self.touch(producer.id, id))
+        });
+        self.committed().await.and(outcome)
+    }
+
+    /// Call it as soon as the marker has been appended.
+    pub fn end_transaction(&self, marker: Marker) {
+        let mut groups = self.groups.borrow_mut();
+        for id in self.touched.borrow_mut().remove(&marker.producer).into_iter().flatten() {
+            groups.entry(id).and_modify(|group| group.offsets.end_transaction(marker));
+        }
+    }
+
     /// What `inspect` makes of each group.
     pub async fn list<T>(
         &self,
         inspect: impl Fn(&Text, &Group) -> Option<T>,
     ) -> Result<Vec<T>, Failure> {
-        self.loaded().await?;
+        self.ledger.loaded().await?;
         let found =
             self.groups.borrow().iter().filter_map(|(id, group)| inspect(id, group)).collect();
         self.committed().await.map(|()| found)
@@ -106,11 +132,11 @@ impl Coordinator {
     /// Returns whether its term goes on. If not, all who wait are sent to the next coordinator.
     pub(super) fn carry_on(&self, news: TopicNews) -> bool {
         self.has_orphans.update(|had| had || news == TopicNews::Deletions);
-        if self.leader.is_over() {
+        if self.ledger.leader.is_over() {
             self.groups.take();
         }
-        self.changed.notify();
-        !self.leader.is_over()
+        self.ledger.changed.notify();
+        !self.ledger.leader.is_over()
     }
 
     pub(super) async fn run(self: Rc<Self>) {
@@ -121,8 +147,10 @@ impl Coordinator {
             let first_alarm =
                 || self.alarms.borrow().first().map_or(expire_at, |it| it.0.min(expire_at));
             let deadline = first_alarm();
-            let has_news =
-                self.changed.wait_until(|| self.has_orphans.get() || first_alarm() < deadline);
+            let has_news = self
+                .ledger
+                .changed
+                .wait_until(|| self.has_orphans.get() || first_alarm() < deadline);
             timeout_at(deadline, has_news).await;
             if runtime::now() - deadline > STALL {
                 self.has_stalled.set(true);
@@ -136,26 +164,36 @@ impl Coordinator {
     async fn load(&self) {
         let (started, step_bytes) =
             (runtime::now(), self.context.borrow().config.offsets_load_bytes);
-        let live = loop {
-            match stored::read_live(self.leader.log(), step_bytes).await {
-                Ok(live) => break live,
-                Err(error) => self.leader.read_failed(&error),
-            }
-            runtime::sleep(RETRY_LOAD_AFTER).await;
-        };
-        for (count, (id, record, time)) in live.enumerate() {
-            self.groups.borrow_mut().entry(id).or_default().replay(record, time);
-            if count % (64 * GROUPS_AT_ONCE) == 0 {
-                runtime::yield_now().await;
-            }
-        }
+        self.ledger.load(step_bytes, stored::rename, |stored| self.replay(stored)).await;
         self.visit_all(Group::renew_sessions, || Ok(())).await.expect("nothing stops it");
-        self.is_loaded.set(true);
-        self.changed.notify();
+        self.ledger.open();
         if let count @ 1.. = self.groups.borrow().len() {
-            let (id, time) = (self.leader.log().id(), runtime::now() - started);
+            let (id, time) = (self.ledger.leader.log().id(), runtime::now() - started);
             tracing::info!("loaded {count} groups from {id} in {time:.3?}");
         }
+    }
+
+    fn replay(&self, Stored { pending_for, key, value, time, offset }: Stored) {
+        match Record::decode(&key, &value) {
+            Ok(Some((id, record))) => {
+                pending_for.inspect(|&producer| self.touch(producer, &id));
+                self.groups.borrow_mut().entry(id).or_default().replay(
+                    record,
+                    time,
+                    offset,
+                    pending_for,
+                );
+            }
+            Ok(None) => {}
+            Err(error) => tracing::error!(
+                "{} has a record that cannot be read: {error}",
+                self.ledger.leader.log().id()
+            ),
+        }
+    }
+
+    fn touch(&self, producer: ProducerId, id: &Text) {
+        self.touched.borrow_mut().entry(producer).or_default().insert(keep(id));
     }
 
     /// Whatever is left undone when the leader stops taking appends is done by a later call.
@@ -208,12 +246,14 @@ impl Coordinator {
             has_room: group.exists() || count < context.config.max_groups,
             random: &mut context.random,
             records: &mut context.records,
+            offset: self.ledger.end(),
+            transaction: None,
             wake_at: None,
             rebalance: None,
         };
         let alarm = group.wake_at;
         let outcome = decide(group, &mut turn);
-        let wake_at = group.end_turn(turn);
+        let (transaction, wake_at) = (turn.transaction, group.end_turn(turn));
         if wake_at != alarm {
             self.move_alarm(keep(id), alarm, wake_at);
         }
@@ -223,7 +263,10 @@ impl Coordinator {
             _ => {}
         }
         if let Some(batch) = context.records.take() {
-            self.leader.append_of_any_size(batch, Acks::All).expect("the leader takes appends");
+            self.ledger.append(match transaction {
+                Some(producer) => batch.in_transaction_of(producer),
+                None => batch,
+            });
         }
         outcome
     }
@@ -232,40 +275,15 @@ impl Coordinator {
         let mut alarms = self.alarms.borrow_mut();
         from.inspect(|&at| _ = alarms.remove(&(at, id.clone())));
         alarms.extend(to.map(|at| (at, id)));
-        self.changed.notify();
+        self.ledger.changed.notify();
     }
 
     fn ensure_writable(&self) -> Result<(), Failure> {
-        self.leader.ensure_writable(Acks::All).map_err(|error| {
-            self.has_stalled.set(true);
-            refusal(error)
-        })
-    }
-
-    async fn loaded(&self) -> Result<(), Failure> {
-        let has_ended = || self.is_loaded.get() || self.leader.is_over();
-        if !has_ended() {
-            let loading = Box::pin(self.changed.wait_until(has_ended));
-            timeout_at(runtime::now() + LOAD_PATIENCE, loading).await;
-        }
-        match self.is_loaded.get() {
-            _ if self.leader.is_over() => Err(ErrorCode::NotCoordinator.into()),
-            true => Ok(()),
-            false => Err(ErrorCode::CoordinatorLoadInProgress.into()),
-        }
+        Ok(self.ledger.ensure_writable().inspect_err(|_| self.has_stalled.set(true))?)
     }
 
     async fn committed(&self) -> Result<(), Failure> {
-        let deadline = runtime::turn_time() + self.context.borrow().config.offsets_commit_timeout;
-        let end = self.leader.log().end_offset();
-        self.leader.acknowledged(end, Acks::All, deadline).await.map_err(refusal)
-    }
-}
-
-/// Clients retry after either, once they have looked for the coordinator again.
-fn refusal(error: ReplicaError) -> Failure {
-    match error {
-        ReplicaError::NotLeader | ReplicaError::HandingOver => ErrorCode::NotCoordinator.into(),
-        _ => ErrorCode::CoordinatorNotAvailable.into(),
+        let patience = self.context.borrow().config.offsets_commit_timeout;
+        Ok(self.ledger.committed(self.ledger.end(), patience).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! One shard's coordinators, which come and go with the leaderships of their partitions.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use super::Coordinator;
 use super::stored::Batcher;
 use crate::config::NodeConfig;
 use crate::controller::Metadata;
+use crate::coordination::Terms;
 use crate::replication::Leader;
-use crate::runtime::{self, Task, spawn};
+use crate::runtime::{self, spawn};
 
 /// What they share.
 pub(super) struct Context {
@@ -29,12 +30,9 @@ pub enum TopicNews {
     Deletions,
 }
 
-/// By the index of its partition.
-type Running = BTreeMap<u32, (Rc<Coordinator>, Task<()>)>;
-
 pub struct Coordinators {
     context: Rc<RefCell<Context>>,
-    running: RefCell<Running>,
+    running: Terms<Coordinator>,
 }
 
 impl Coordinators {
@@ -42,7 +40,7 @@ impl Coordinators {
         let (random, records) =
             (fastrand::Rng::with_seed(runtime::random() as u64), Batcher::default());
         let context = Context { config, metadata, topics_version: 0, random, records };
-        Self { context: Rc::new(context.into()), running: RefCell::default() }
+        Self { context: Rc::new(context.into()), running: Terms::default() }
     }
 
     /// Call it once the partitions have taken in the same metadata.
@@ -50,16 +48,14 @@ impl Coordinators {
         let context = &mut *self.context.borrow_mut();
         (context.config, context.metadata) = (config, metadata);
         context.topics_version += u64::from(news != TopicNews::None);
-        self.running.borrow_mut().retain(|_, (coordinator, _)| coordinator.carry_on(news));
+        self.running.retain(|coordinator| coordinator.carry_on(news));
     }
 
     /// The coordinator for this term, which starts loading if it is new.
     pub fn of(&self, leader: Rc<Leader>) -> Rc<Coordinator> {
-        let mut running = self.running.borrow_mut();
-        let (coordinator, _) = running.entry(leader.log().id().index).or_insert_with(|| {
-            let coordinator = Rc::new(Coordinator::new(leader, self.context.clone()));
+        self.running.of(leader, |ledger| {
+            let coordinator = Rc::new(Coordinator::new(ledger, self.context.clone()));
             (coordinator.clone(), spawn(coordinator.run()))
-        });
-        coordinator.clone()
+        })
     }
 }

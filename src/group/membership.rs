@@ -9,14 +9,14 @@ use kafka_protocol::messages::{
 };
 
 use super::classic::{self, ClassicGroup};
+use super::commits::Offsets;
 use super::consumer::{self, ConsumerGroup};
 use super::history::{History, Rebalance};
-use super::offsets::Offsets;
 use super::stored::Record;
 use super::turn::require;
 use super::{CONSUMER, Caller, Reply, Turn};
 use crate::protocol::{ErrorCode, Failure};
-use crate::record::Timestamp;
+use crate::record::{Offset, ProducerId, Timestamp};
 use crate::runtime::Instant;
 
 /// A group that does not exist is the default one, so every command has a group to go to.
@@ -119,7 +119,7 @@ impl Group {
         if !self.is_empty() {
             return Err(ErrorCode::NonEmptyGroup.into());
         }
-        self.offsets.delete_where(turn, |_, _, _| true);
+        self.offsets.delete_where(turn, |_, _| true);
         self.erase_members(turn);
         Ok(())
     }
@@ -168,14 +168,23 @@ impl Group {
         }
     }
 
-    /// The records come in the order of their kinds, and each key only once.
-    pub(super) fn replay(&mut self, record: Record, time: Timestamp) {
+    /// The records come in the order of their kinds, and each key only once. Then come the offsets
+    /// that are pending for some producer.
+    pub(super) fn replay(
+        &mut self,
+        record: Record,
+        time: Timestamp,
+        at: Offset,
+        pending_for: Option<ProducerId>,
+    ) {
         match (record, &mut self.members) {
             (record @ Record::Offset(..), Members::NoGroup) => {
                 self.members = Members::Classic(Box::default());
-                self.replay(record, time);
+                self.replay(record, time, at, pending_for);
             }
-            (Record::Offset(topic, index, commit), _) => self.offsets.set(topic, index, commit),
+            (Record::Offset(topic, index, commit), _) => {
+                self.offsets.set(topic, index, commit, at, pending_for)
+            }
             (Record::Classic(snapshot), members) => {
                 *members =
                     Members::Classic(ClassicGroup::restore(snapshot.unwrap_or_default()).into());
@@ -183,7 +192,7 @@ impl Group {
             (Record::Consumer(change), Members::Consumer(group)) => group.replay(change, time),
             (record, members) => {
                 *members = Members::Consumer(Box::default());
-                self.replay(record, time);
+                self.replay(record, time, at, pending_for);
             }
         }
     }

@@ -1,42 +1,22 @@
 //! A group's committed offsets: who may commit them, and when they are forgotten.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::membership::Members;
-use super::stored::Record;
-use super::{Group, Text, Turn};
-use crate::controller::Image;
+use super::{Commit, Group, Text, Turn};
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::Timestamp;
-use crate::storage::{PartitionKey, TopicId, TopicName};
-
-/// From this version of OffsetCommit on, a client knows KIP-848 and its error codes.
-pub(super) const FIRST_WITH_MEMBER_EPOCH: i16 = 9;
-
-/// The numbers are the client's, and are given back as they came.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Commit {
-    pub offset: i64,
-    pub leader_epoch: i32,
-    pub metadata: Text,
-    pub time: Timestamp,
-    /// Old clients may choose it.
-    pub expires: Option<Timestamp>,
-    /// It tells a topic from a later one of the same name. The oldest records lack it.
-    pub topic_id: Option<TopicId>,
-}
+use crate::storage::{PartitionKey, TopicName};
 
 /// Who a client says that it is. One that has joined no group has a negative generation.
 pub struct Committer {
-    pub version: i16,
+    /// It knows KIP-848 and its error codes.
+    pub knows_member_epochs: bool,
     pub generation: i32,
     pub member_id: Text,
     pub instance_id: Option<Text>,
 }
-
-#[derive(Default)]
-pub(super) struct Offsets(BTreeMap<TopicName, BTreeMap<i32, Commit>>);
 
 /// The topics whose offsets a group's members may need.
 pub(super) enum Subscribed {
@@ -51,50 +31,6 @@ impl Subscribed {
     }
 }
 
-impl Commit {
-    fn is_of_current_topic(&self, topic: &str, image: &Image) -> bool {
-        image.topic_named(topic).is_some_and(|topic| self.topic_id.is_none_or(|id| id == topic.id))
-    }
-}
-
-impl Offsets {
-    pub fn set(&mut self, topic: TopicName, index: i32, commit: Option<Commit>) {
-        if let Some(commit) = commit {
-            self.0.entry(topic).or_default().insert(index, commit);
-        } else if let Some(partitions) = self.0.get_mut(&topic) {
-            partitions.remove(&index);
-            if partitions.is_empty() {
-                self.0.remove(&topic);
-            }
-        }
-    }
-
-    pub fn delete_where(
-        &mut self,
-        turn: &mut Turn<'_>,
-        is_doomed: impl Fn(&TopicName, i32, &Commit) -> bool,
-    ) {
-        let doomed = self.iter().filter(|&(topic, index, commit)| is_doomed(topic, index, commit));
-        let doomed: Vec<_> = doomed.map(|(topic, index, _)| (topic.clone(), index)).collect();
-        doomed.into_iter().for_each(|(topic, index)| self.write(turn, topic, index, None));
-    }
-
-    fn get(&self, topic: &str, index: i32) -> Option<&Commit> {
-        self.0.get(topic)?.get(&index)
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&TopicName, i32, &Commit)> {
-        self.0
-            .iter()
-            .flat_map(|(topic, all)| all.iter().map(move |(&index, it)| (topic, index, it)))
-    }
-
-    fn write(&mut self, turn: &mut Turn<'_>, topic: TopicName, index: i32, commit: Option<Commit>) {
-        turn.write(&Record::Offset(topic.clone(), index, commit.clone()));
-        self.set(topic, index, commit);
-    }
-}
-
 impl Group {
     /// Commits all of them, or none.
     pub fn commit(
@@ -103,22 +39,26 @@ impl Group {
         committer: &Committer,
         commits: Vec<(TopicName, i32, Commit)>,
     ) -> Result<(), Failure> {
+        // Old transactional producers cannot say for which member they commit.
+        let is_anonymous = committer.generation < 0
+            && committer.member_id.is_empty()
+            && committer.instance_id.is_none();
         match &mut self.members {
+            Members::Classic(_) | Members::Consumer(_)
+                if is_anonymous && turn.transaction.is_some() => {}
             Members::Classic(group) => group.check_commit(turn, committer)?,
             Members::Consumer(group) => {
                 let key = |(_, index, commit): &(_, i32, Commit)| {
                     commit.topic_id.map(|topic| PartitionKey { topic, index: *index as u32 })
                 };
-                group.check_commit(committer, commits.iter().filter_map(key))?;
+                group.check_commit(turn, committer, commits.iter().filter_map(key))?;
             }
             Members::NoGroup if committer.generation < 0 && commits.is_empty() => {}
             Members::NoGroup if committer.generation < 0 => {
                 turn.ensure_room()?;
                 self.members = Members::Classic(Box::default());
             }
-            Members::NoGroup if committer.version >= FIRST_WITH_MEMBER_EPOCH => {
-                self.ensure_exists()?
-            }
+            Members::NoGroup if committer.knows_member_epochs => self.ensure_exists()?,
             Members::NoGroup => return Err(ErrorCode::IllegalGeneration.into()),
         }
         for (topic, index, commit) in commits {
@@ -144,11 +84,21 @@ impl Group {
             .filter(|commit| commit.is_of_current_topic(topic, turn.image))
     }
 
+    /// Whether an open transaction has committed an offset for the partition.
+    pub fn is_pending(&self, topic: &str, index: i32) -> bool {
+        self.offsets.is_pending(topic, index)
+    }
+
     /// In the order of topics and partitions.
-    pub fn all_offsets(&self, turn: &Turn<'_>) -> impl Iterator<Item = (&TopicName, i32, &Commit)> {
-        self.offsets
+    pub fn partitions_with_offsets(
+        &self,
+        turn: &Turn<'_>,
+    ) -> impl Iterator<Item = (&TopicName, i32)> {
+        let current = self
+            .offsets
             .iter()
-            .filter(|(topic, _, commit)| commit.is_of_current_topic(topic, turn.image))
+            .filter(|(topic, _, commit)| commit.is_of_current_topic(topic, turn.image));
+        current.map(|(topic, index, _)| (topic, index))
     }
 
     pub fn delete_offsets(
@@ -165,7 +115,7 @@ impl Group {
             if subscribed.includes(&topic) {
                 return Err(ErrorCode::GroupSubscribedToTopic);
             }
-            if self.offsets.get(&topic, index).is_some() {
+            if self.offsets.get(&topic, index).is_some() || self.is_pending(&topic, index) {
                 self.offsets.write(turn, topic, index, None);
             }
             Ok(())
@@ -175,20 +125,19 @@ impl Group {
 
     pub(super) fn forget_deleted_topics(&mut self, turn: &mut Turn<'_>) {
         let image = turn.image;
-        self.offsets
-            .delete_where(turn, |topic, _, commit| !commit.is_of_current_topic(topic, image));
+        self.offsets.delete_where(turn, |topic, commit| !commit.is_of_current_topic(topic, image));
     }
 
     /// Deletes the offsets that nobody has needed for long enough, and then the group if it has nothing.
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) {
         let retention = Duration::from_mins(turn.config.offsets_retention_minutes.into());
         let ((subscribed, emptied), now) = (self.subscribed(turn), turn.time);
-        self.offsets.delete_where(turn, |topic, _, commit| {
+        self.offsets.delete_settled_where(turn, |topic, commit| {
             let is_old = commit.time.max(emptied) <= now.before(retention);
             !subscribed.includes(topic) && commit.expires.map_or(is_old, |expires| expires <= now)
         });
         let is_awaited = matches!(&self.members, Members::Classic(it) if it.expects_members());
-        if self.offsets.0.is_empty() && self.is_empty() && !is_awaited {
+        if self.offsets.is_empty() && self.is_empty() && !is_awaited {
             self.erase_members(turn);
         }
     }

@@ -8,7 +8,7 @@ use super::{MAX_TEXT_BYTES, Text};
 use crate::config::{GroupConfig, NodeConfig};
 use crate::controller::Image;
 use crate::protocol::{ErrorCode, Failure};
-use crate::record::Timestamp;
+use crate::record::{Offset, Producer, Timestamp};
 use crate::runtime::{Instant, oneshot};
 
 /// For an answer that a later turn gives. Dropping it sends the client to find its coordinator again.
@@ -33,6 +33,10 @@ pub struct Turn<'a> {
     pub(super) has_room: bool,
     pub(super) random: &'a mut fastrand::Rng,
     pub(super) records: &'a mut Batcher,
+    /// Where its records go.
+    pub(super) offset: Offset,
+    /// Whose transaction they are part of.
+    pub(super) transaction: Option<Producer>,
     pub(super) wake_at: Option<Instant>,
     pub(super) rebalance: Option<Rebalance>,
 }

@@ -7,6 +7,7 @@ mod page;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::time::Duration;
 
 pub use latencies::{Distribution, Latencies};
 pub use page::{CONTENT_TYPE, render};
@@ -67,8 +68,18 @@ pub struct ReplicationReport {
     pub isr_changes: IsrChanges,
     /// Records that are lacking, by topic and follower.
     pub lags: BTreeMap<(String, u32), u64>,
+    /// Records between the last stable offset and the high watermark, by topic.
+    pub unstable: BTreeMap<String, u64>,
     /// From an append until the high watermark has passed it.
     pub commit_latency: Distribution,
+}
+
+/// The transactions that one shard coordinates.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TransactionReport {
+    /// Ongoing, or being completed.
+    pub open: usize,
+    pub oldest_age: Duration,
 }
 
 /// One shard's figures at one moment.
@@ -77,6 +88,7 @@ pub struct ShardReport {
     /// Only the first shard gives it.
     pub cluster: Option<ClusterReport>,
     pub replication: ReplicationReport,
+    pub transactions: TransactionReport,
     pub load: Load,
     pub connections: usize,
     pub partitions: usize,

@@ -120,6 +120,7 @@ impl Collector for Page {
         )?;
 
         self.encode_replication(&mut page)?;
+        self.encode_transactions(&mut page)?;
         let cluster = self.0.first().and_then(|shard| shard.cluster).unwrap_or_default();
         for (name, help, read) in CLUSTER_GAUGES {
             page.encode_descriptor(name, help, None, MetricType::Gauge)?
@@ -169,6 +170,28 @@ impl Page {
             page.encode_descriptor("commit_duration_seconds", help, None, MetricType::Histogram)?,
             latency,
         )
+    }
+
+    fn encode_transactions(&self, page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let shards = || self.0.iter().map(|shard| shard.transactions);
+        let help = "Transactions that this node coordinates, and has not completed.";
+        page.encode_descriptor("transactions_open", help, None, MetricType::Gauge)?
+            .encode_gauge(&(shards().map(|it| it.open).sum::<usize>() as i64))?;
+        let (help, age) =
+            ("Time since the oldest of them began.", shards().map(|it| it.oldest_age).max());
+        page.encode_descriptor("transaction_oldest_age_seconds", help, None, MetricType::Gauge)?
+            .encode_gauge(&age.unwrap_or_default().as_secs_f64())?;
+        let help =
+            "Records that open transactions hold back, of the partitions that this node leads.";
+        let mut metric = page.encode_descriptor(
+            "last_stable_offset_lag_records",
+            help,
+            None,
+            MetricType::Gauge,
+        )?;
+        self.sum(|shard| &shard.replication.unstable).into_iter().try_for_each(|(topic, lag)| {
+            metric.encode_family(&[("topic", topic.as_str())])?.encode_gauge(&(lag as i64))
+        })
     }
 
     fn sum<L: Ord + 'static, T: AddAssign + Copy + Default + 'static>(

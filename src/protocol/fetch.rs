@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::wire::{Reader, Writer};
 use super::{ErrorCode, Malformed, Referrals, Topics};
-use crate::record::{LeaderEpoch, Offset};
+use crate::record::{LeaderEpoch, Offset, ProducerId};
 
 /// The first version that a follower may answer.
 pub const FIRST_WITH_RACK: i16 = 11;
@@ -99,7 +99,10 @@ fn read_rack(reader: &mut Reader<'_>, version: i16) -> Result<Bytes, Malformed> 
 #[derive(Clone, Debug)]
 pub struct Fetched<R> {
     pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
+    /// For a reader of committed transactions: each producer that it must skip, and from where.
+    pub aborted: Vec<(ProducerId, Offset)>,
     /// The reader's log differs from ours after the end of this epoch.
     pub diverges_at: Option<(LeaderEpoch, Offset)>,
     /// The follower that the client should read from instead.
@@ -130,16 +133,21 @@ impl Request {
                     code => code,
                 }));
                 let fetched = answer.ok();
-                let high_watermark =
-                    fetched.as_ref().map_or(-1, |fetched| fetched.high_watermark.to_wire());
-                writer.out.put_i64(high_watermark);
-                writer.out.put_i64(high_watermark); // With no transactions, also the last stable offset.
+                let offset = |pick: fn(&Fetched<R>) -> Offset| {
+                    fetched.as_ref().map_or(-1, |it| pick(it).to_wire())
+                };
+                writer.out.put_i64(offset(|it| it.high_watermark));
+                writer.out.put_i64(offset(|it| it.last_stable_offset));
                 if version >= 5 {
-                    writer.out.put_i64(
-                        fetched.as_ref().map_or(-1, |fetched| fetched.log_start_offset.to_wire()),
-                    );
+                    writer.out.put_i64(offset(|it| it.log_start_offset));
                 }
-                writer.length(self.read_committed.then_some(0)); // Aborted transactions.
+                let aborted = fetched.as_ref().map_or(&[][..], |fetched| &fetched.aborted);
+                writer.length(self.read_committed.then_some(aborted.len()));
+                for (producer, first) in aborted {
+                    writer.out.put_i64(producer.to_wire());
+                    writer.out.put_i64(first.to_wire());
+                    writer.no_tags();
+                }
                 if version >= FIRST_WITH_RACK {
                     let preferred = fetched.as_ref().and_then(|fetched| fetched.preferred_replica);
                     writer.out.put_i32(preferred.map_or(-1, |node| node as i32));

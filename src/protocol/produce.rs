@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
+use kafka_protocol::protocol::StrBytes;
 
 use super::wire::{Reader, Writer};
 use super::{ErrorCode, Failure, Malformed, Referrals, Topics};
@@ -10,6 +11,9 @@ use crate::record::{Offset, Timestamp};
 
 const FIRST_FLEXIBLE: i16 = 9;
 const FIRST_WITH_REFERRALS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+/// The first version that adds its partitions to its transaction.
+pub const FIRST_TO_ENROL: i16 = 12;
 const FIRST_BY_ID: i16 = 13;
 
 /// The first version that may carry zstd.
@@ -17,6 +21,7 @@ pub const FIRST_WITH_ZSTD: i16 = 7;
 
 #[derive(Debug)]
 pub struct Request {
+    pub transactional_id: Option<StrBytes>,
     pub acks: i16,
     /// For the wait for other replicas.
     pub timeout: Duration,
@@ -28,12 +33,12 @@ pub struct Request {
 impl Request {
     pub fn decode(body: &mut BytesMut, version: i16) -> Result<Self, Malformed> {
         let mut reader = Reader { bytes: body, flexible: version >= FIRST_FLEXIBLE };
-        reader.skip_string()?; // The transactional id.
+        let transactional_id = reader.text_or_null()?;
         let (acks, timeout) = (reader.i16()?, Duration::from_millis(reader.i32()?.max(0) as u64));
         let (topics, partitions) = reader
             .topics(version >= FIRST_BY_ID, |reader| Ok((reader.i32()?, reader.records()?)))?;
         reader.skip_tags()?;
-        Ok(Self { acks, timeout, topics, partitions })
+        Ok(Self { transactional_id, acks, timeout, topics, partitions })
     }
 }
 
@@ -59,6 +64,9 @@ pub fn encode_response(
         writer.error(failure.map(|failure| match failure.code {
             // Older clients do not know this code, and would not try again.
             ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower,
+            ErrorCode::TransactionAbortable if version < FIRST_WITH_ABORTABLE => {
+                ErrorCode::InvalidTxnState
+            }
             code => code,
         }));
         writer.out.put_i64(stored.map_or(-1, |stored| stored.base_offset.to_wire()));

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::config::HostPort;
-use crate::record::{LeaderEpoch, Offset};
+use crate::record::{LeaderEpoch, Offset, ProducerId};
 
 /// Topics by name, with each partition's index and some bytes.
 type Shape = Vec<(String, Vec<(i32, Vec<u8>)>)>;
@@ -146,7 +146,8 @@ proptest! {
         let answers = partitions(&shape).map(|(index, records)| match index % 2 {
             0 => {
                 let diverges_at = diverges(*index).then_some((LeaderEpoch(2), Offset(6)));
-                Ok(fetch::Fetched { high_watermark: Offset(9), log_start_offset: Offset(1), diverges_at, preferred_replica: Some(5), size_bytes: records.len(), records })
+                let aborted = Vec::from_iter(request.read_committed.then_some((ProducerId(7), Offset(3))));
+                Ok(fetch::Fetched { high_watermark: Offset(9), last_stable_offset: Offset(8), aborted, log_start_offset: Offset(1), diverges_at, preferred_replica: Some(5), size_bytes: records.len(), records })
             }
             _ => Err(ErrorCode::OffsetOutOfRange),
         });
@@ -164,6 +165,9 @@ proptest! {
         for (found, (index, records)) in found.into_iter().zip(partitions(&shape)) {
             let expected = if index % 2 == 0 { (0, 9, Some(&records[..])) } else { (1, -1, Some(&[][..])) };
             prop_assert_eq!((found.error_code, found.high_watermark, found.records.as_deref()), expected);
+            let aborted: Vec<_> = found.aborted_transactions.iter().flatten().map(|it| (it.producer_id.0, it.first_offset)).collect();
+            prop_assert_eq!(aborted, Vec::from_iter((request.read_committed && index % 2 == 0).then_some((7, 3))));
+            prop_assert_eq!(found.last_stable_offset, if index % 2 == 0 { 8 } else { -1 });
             prop_assert_eq!(found.diverging_epoch.end_offset, if diverges(*index) { 6 } else { -1 });
         }
     }

@@ -114,7 +114,7 @@ impl Reader<'_> {
     }
 
     pub fn skip_tags(&mut self) -> Result<(), Malformed> {
-        self.tag(usize::MAX, |_| Ok(())).map(drop)
+        self.tags(|_, _| Ok(()))
     }
 
     /// Takes all the tagged fields, and returns the one that is `wanted`.
@@ -124,16 +124,25 @@ impl Reader<'_> {
         field: impl Fn(&mut Reader<'_>) -> Result<T, Malformed>,
     ) -> Result<Option<T>, Malformed> {
         let mut found = None;
-        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            match (self.varint()?, self.varint()?) {
-                (tag, length) if tag != wanted => self.skip(length)?,
-                (_, length) => {
-                    found =
-                        Some(field(&mut Reader { bytes: &mut self.take(length)?, flexible: true })?)
-                }
+        self.tags(|tag, reader| {
+            if tag == wanted {
+                found = Some(field(reader)?);
             }
-        }
+            Ok(())
+        })?;
         Ok(found)
+    }
+
+    /// Takes all the tagged fields, and shows each to `field`.
+    pub fn tags(
+        &mut self,
+        mut field: impl FnMut(usize, &mut Reader<'_>) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
+            let (tag, length) = (self.varint()?, self.varint()?);
+            field(tag, &mut Reader { bytes: &mut self.take(length)?, flexible: true })?;
+        }
+        Ok(())
     }
 
     /// An array of topics, each with an array of what `partition` reads.
@@ -273,9 +282,20 @@ impl Writer<'_> {
         let Some(field) = field.filter(|_| self.flexible) else { return self.no_tags() };
         let mut bytes = BytesMut::new();
         field(&mut Writer { out: &mut bytes, flexible: true });
-        self.out.put_slice(&[1, tag]);
-        self.varint(bytes.len());
-        self.out.put_slice(&bytes);
+        self.tags(&[(tag, Some(&bytes))]);
+    }
+
+    /// Tagged fields, in the order of their tags. Those that are `None` are left out.
+    pub fn tags(&mut self, fields: &[(u8, Option<&[u8]>)]) {
+        if self.flexible {
+            let present = || fields.iter().filter_map(|&(tag, bytes)| Some((tag, bytes?)));
+            self.varint(present().count());
+            for (tag, bytes) in present() {
+                self.varint(tag.into());
+                self.varint(bytes.len());
+                self.out.put_slice(bytes);
+            }
+        }
     }
 
     /// The counterpart of [`Reader::topics`]. `partition` writes its own tags.

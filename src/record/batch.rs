@@ -29,8 +29,8 @@ pub(super) mod at {
 pub(super) const MAGIC: u8 = 2;
 const CODEC_BITS: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
-const TRANSACTIONAL: u16 = 1 << 4;
-const CONTROL: u16 = 1 << 5;
+pub(super) const TRANSACTIONAL: u16 = 1 << 4;
+pub(super) const CONTROL: u16 = 1 << 5;
 
 /// CRC-32C, the checksum of batches and of Ringwater's own files.
 pub fn checksum(bytes: &[u8]) -> u32 {
@@ -114,7 +114,7 @@ impl<'a> Header<'a> {
     /// `None` unless an idempotent producer sent the batch.
     pub fn producer(self) -> Option<Producer> {
         Some(Producer {
-            id: ProducerId(u64::try_from(self.i64(at::PRODUCER_ID)).ok()?),
+            id: ProducerId::from_wire(self.i64(at::PRODUCER_ID))?,
             epoch: i16::from_be_bytes(self.field(at::PRODUCER_EPOCH)),
             base_sequence: self.i32(at::BASE_SEQUENCE),
         })
@@ -206,6 +206,15 @@ impl Batch {
         self.put(at::LEADER_EPOCH, epoch.to_wire().to_be_bytes());
     }
 
+    /// Makes the batch a part of that producer's transaction.
+    #[must_use]
+    pub fn in_transaction_of(mut self, producer: Producer) -> Self {
+        self.set_attributes(TRANSACTIONAL, TRANSACTIONAL);
+        self.set_producer(Some(producer));
+        self.seal();
+        self
+    }
+
     /// Makes `now` the timestamp of every record.
     pub fn stamp_log_append_time(&mut self, now: Timestamp) {
         self.set_attributes(LOG_APPEND_TIME, LOG_APPEND_TIME);
@@ -216,6 +225,14 @@ impl Batch {
     pub(super) fn set_max_create_time(&mut self, timestamp: Timestamp) {
         self.set_attributes(LOG_APPEND_TIME, 0);
         self.put(at::MAX_TIMESTAMP, timestamp.0.to_be_bytes());
+    }
+
+    pub(super) fn set_producer(&mut self, producer: Option<Producer>) {
+        let (id, epoch, sequence) =
+            producer.map_or((-1, -1, -1), |it| (it.id.to_wire(), it.epoch, it.base_sequence));
+        self.put(at::PRODUCER_ID, id.to_be_bytes());
+        self.put(at::PRODUCER_EPOCH, epoch.to_be_bytes());
+        self.put(at::BASE_SEQUENCE, sequence.to_be_bytes());
     }
 
     pub(super) fn set_codec(&mut self, codec: Codec) {
@@ -232,7 +249,7 @@ impl Batch {
         self.0[at..at + N].copy_from_slice(&value);
     }
 
-    fn set_attributes(&mut self, mask: u16, bits: u16) {
+    pub(super) fn set_attributes(&mut self, mask: u16, bits: u16) {
         self.put(at::ATTRIBUTES, (self.header().attributes() & !mask | bits).to_be_bytes());
     }
 }

@@ -82,10 +82,6 @@ impl BatchBuilder {
         bytes.put_bytes(0, HEADER_BYTES);
         self.compression.compress(&self.body, &mut bytes);
 
-        let (id, epoch, sequence) = match self.producer {
-            Some(producer) => (producer.id.0 as i64, producer.epoch, producer.base_sequence),
-            None => (-1, -1, -1),
-        };
         let mut batch = Batch(bytes);
         batch.put(at::LEADER_EPOCH, (-1_i32).to_be_bytes());
         batch.put(at::MAGIC, [MAGIC]);
@@ -93,9 +89,7 @@ impl BatchBuilder {
         batch.put(at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
         batch.put(at::BASE_TIMESTAMP, self.base_timestamp.0.to_be_bytes());
         batch.set_max_create_time(self.max_timestamp);
-        batch.put(at::PRODUCER_ID, id.to_be_bytes());
-        batch.put(at::PRODUCER_EPOCH, epoch.to_be_bytes());
-        batch.put(at::BASE_SEQUENCE, sequence.to_be_bytes());
+        batch.set_producer(self.producer);
         batch.put(at::RECORD_COUNT, self.count.to_be_bytes());
         batch.seal();
         batch

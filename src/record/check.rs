@@ -91,8 +91,12 @@ fn check_header<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Header<'a>, BatchE
     )?;
     require(!header.is_control(), "only the broker may write control batches")?;
     require(
-        header.producer().is_none_or(|producer| producer.base_sequence >= 0 && producer.epoch >= 0),
+        header.producer().is_none_or(|producer| producer.is_sequenced() && producer.epoch >= 0),
         "it has a producer id, but no epoch or sequence number",
+    )?;
+    require(
+        !header.is_transactional() || header.producer().is_some(),
+        "it is part of a transaction, but has no producer id",
     )?;
     if header.is_log_append_time() && rules.create_times.is_none() {
         return Err(BatchError::TimestampType);

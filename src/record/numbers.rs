@@ -104,6 +104,17 @@ impl fmt::Display for Timestamp {
 )]
 pub struct ProducerId(pub u64);
 
+impl ProducerId {
+    /// `None` for a negative number, which is how Kafka spells "no producer".
+    pub fn from_wire(value: i64) -> Option<Self> {
+        u64::try_from(value).ok().map(Self)
+    }
+
+    pub fn to_wire(self) -> i64 {
+        self.0 as i64
+    }
+}
+
 /// Who sent a batch, and where it stands among that producer's batches for the partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Producer {
@@ -111,4 +122,15 @@ pub struct Producer {
     pub epoch: i16,
     /// The sequence number of the batch's first record. It wraps from `i32::MAX` to 0.
     pub base_sequence: i32,
+}
+
+impl Producer {
+    /// For what a coordinator writes in a producer's name. No client may send such a batch.
+    pub fn unsequenced(id: ProducerId, epoch: i16) -> Self {
+        Self { id, epoch, base_sequence: -1 }
+    }
+
+    pub fn is_sequenced(self) -> bool {
+        self.base_sequence >= 0
+    }
 }

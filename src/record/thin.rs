@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, BytesMut};
 
-use super::batch::{MAGIC, at};
+use super::batch::{MAGIC, TRANSACTIONAL, at};
 use super::{
     Batch, BatchError, Codec, Compression, Decompressor, HEADER_BYTES, Header, LeaderEpoch,
     MAX_STORED_EXPANDED_BYTES, Offset, Record, Timestamp,
@@ -52,10 +52,12 @@ impl Thinner {
 }
 
 impl Batch {
-    /// The batch that `header` opens, without its records, and so without a time.
+    /// The batch that `header` opens, without its records, and so without a time. It leaves its
+    /// transaction, whose marker it may outlive.
     pub(crate) fn emptied(header: Header<'_>) -> Self {
         let mut batch = Self(header.as_bytes()[..].into());
         batch.set_codec(Codec::None);
+        batch.set_attributes(TRANSACTIONAL, 0);
         batch.set_max_create_time(Timestamp::NONE);
         batch.put(at::BASE_TIMESTAMP, Timestamp::NONE.0.to_be_bytes());
         batch.put(at::RECORD_COUNT, [0; 4]);

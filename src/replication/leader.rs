@@ -13,7 +13,7 @@ use super::throttle::Throttle;
 use super::{
     Ends, Leadership, Partition, PartitionState, Petition, Position, ReplicaError, Replicator, Tip,
 };
-use crate::config::Durability;
+use crate::config::{Durability, TopicConfig};
 use crate::record::{Batch, LeaderEpoch, Offset};
 use crate::runtime::{self, Instant, Notify, timeout_at};
 use crate::storage::{Appended, Log, Reserves, StorageError};
@@ -23,13 +23,21 @@ use crate::zab::NodeId;
 const MAX_TIMED_TURNS: usize = 256;
 
 /// What a producer waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Acks {
     None,
     /// The leader's page cache.
     Leader,
     /// The high watermark.
     All,
+    /// That, and a sync on every replica, whatever the topic's `ack.durability`.
+    Synced,
+}
+
+impl Acks {
+    fn ask_for_sync(self, config: &TopicConfig) -> bool {
+        self == Self::Synced || self == Self::All && config.durability == Durability::Disk
+    }
 }
 
 /// Whoever waits holds on to it, and nothing in it moves once it is over. So an append is never
@@ -105,7 +113,7 @@ impl Leader {
         if self.leadership.borrow().is_handing_over() {
             return Err(ReplicaError::HandingOver);
         }
-        if acks == Acks::All && !self.leadership.borrow().has_enough_in_sync() {
+        if acks >= Acks::All && !self.leadership.borrow().has_enough_in_sync() {
             return Err(ReplicaError::TooFewInSync);
         }
         self.obstacle().map_or(Ok(()), Err)
@@ -125,10 +133,10 @@ impl Leader {
     ) -> Result<Appended, ReplicaError> {
         self.ensure_writable(acks)?;
         let (appended, stored) = self.log.append_and_share(batch)?;
-        if acks == Acks::All && self.log.config().durability == Durability::Disk {
+        if acks.ask_for_sync(&self.log.config()) {
             self.log.request_sync(appended.end_offset);
         }
-        if acks != Acks::All {
+        if acks < Acks::All {
             self.awaited_end.update(|end| end.max(appended.end_offset));
         }
         let (ends, tip) = (self.ends(), Tip { epoch: Some(self.epoch), end: appended.end_offset });
@@ -157,16 +165,16 @@ impl Leader {
     ) -> Result<(), ReplicaError> {
         let asks_for_sync = {
             let config = self.log.config();
-            acks == Acks::All && config.durability == Durability::Disk || config.flushes_by_count()
+            acks.ask_for_sync(&config) || config.flushes_by_count()
         };
         let needs_sync = asks_for_sync && end <= self.log.sync_requested_offset();
         let verdict = || {
-            let reached = if acks == Acks::All { self.committed.get() } else { self.own.get() };
+            let reached = if acks >= Acks::All { self.committed.get() } else { self.own.get() };
             if end <= reached.written && (!needs_sync || end <= reached.durable) {
                 return Some(Ok(()));
             }
             match self.obstacle() {
-                None if acks != Acks::All => None,
+                None if acks < Acks::All => None,
                 None if !self.leadership.borrow().has_enough_in_sync() => {
                     Some(ReplicaError::TooFewAfterAppend)
                 }
@@ -238,6 +246,10 @@ impl Leader {
         };
         let suitable: SmallVec<[_; 2]> = streams.iter().filter(suits).collect();
         Some(suitable[(self.log.id().index as usize).checked_rem(suitable.len())?].node())
+    }
+
+    pub fn has_followers(&self) -> bool {
+        self.partition.upgrade().is_some_and(|partition| partition.state().replicas.len() > 1)
     }
 
     /// How many records each follower lacks.

@@ -1,16 +1,20 @@
 //! One shard's connection to one follower's node, for all the partitions that the shard leads.
+//! It also carries the shard's calls to that node.
 
 use std::cell::RefCell;
 use std::io;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::stream::Stream;
-use super::{Hello, Peer, Replicator, Reply, Sender, SessionNumber};
-use crate::runtime::{self, Semaphore, Socket, timeout_at};
+use super::{Hello, Peer, Push, Replicator, Reply, Sender, SessionNumber};
+use crate::runtime::{self, Semaphore, Socket, oneshot, timeout_at};
 
+/// That are unanswered. Any more fail at once.
+const MAX_CALLS: usize = 1 << 16;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 
@@ -45,13 +49,29 @@ pub struct Link {
     pub peer: Peer,
     pub sender: Sender,
     pub streams: RefCell<FxHashMap<SessionNumber, Weak<Stream>>>,
+    calls: RefCell<FxHashMap<SessionNumber, oneshot::Sender<Bytes>>>,
     credits: [Semaphore; Lane::ALL.len()],
 }
 
 impl Link {
     pub fn new(peer: Peer) -> Rc<Self> {
         let credits = Lane::ALL.map(|lane| Semaphore::new(lane.credit_bytes()));
-        Rc::new(Self { peer, sender: Sender::default(), streams: RefCell::default(), credits })
+        let (sender, streams, calls) = Default::default();
+        Rc::new(Self { peer, sender, streams, calls, credits })
+    }
+
+    pub fn call(&self, number: SessionNumber, question: Bytes) -> oneshot::Receiver<Bytes> {
+        let ((reply, answer), mut calls) = (oneshot::channel(), self.calls.borrow_mut());
+        if calls.len() < MAX_CALLS {
+            calls.insert(number, reply);
+            self.sender.send(number, &Push::Call, question.into());
+        }
+        answer
+    }
+
+    /// Their callers learn that no answer will come.
+    pub fn abandon_calls(&self) {
+        self.calls.take();
     }
 
     pub fn credit(&self, lane: Lane) -> &Semaphore {
@@ -61,7 +81,12 @@ impl Link {
     /// Dials until it gets through, and returns when that connection has failed.
     pub async fn run(&self, hello: Hello, replicator: &Replicator) {
         let socket = self.connect(hello, replicator.peer_timeout).await;
-        let receive = |session, reply: Reply, _| {
+        let receive = |session, reply: Reply, answer| {
+            if matches!(reply, Reply::Answer) {
+                return drop(
+                    self.calls.borrow_mut().remove(&session).map(|call| call.send(answer)),
+                );
+            }
             let stream = self.streams.borrow().get(&session).and_then(Weak::upgrade);
             stream.inspect(|stream| stream.receive(reply));
         };

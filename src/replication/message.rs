@@ -46,6 +46,8 @@ pub enum Push {
         ends: Ends,
     },
     Close,
+    /// A question from one broker to another fills the rest of the frame. It has a session of its own.
+    Call,
 }
 
 /// From the follower.
@@ -66,4 +68,6 @@ pub enum Reply {
     Quit {
         got_damaged_batch: bool,
     },
+    /// To a call. It fills the rest of the frame.
+    Answer,
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::record::{LeaderEpoch, Offset};
 use crate::runtime::{Mutex, Signal, spawn};
-use crate::storage::{Log, ReadLimits, Reserves, Slice, Steward, StorageError};
+use crate::storage::{Aborted, Log, ReadLimits, Reserves, Slice, Steward, StorageError};
 
 pub struct Partition {
     pub(super) replicator: Rc<Replicator>,
@@ -105,14 +105,21 @@ impl Partition {
         }
     }
 
+    /// For a reader of committed transactions, it also returns the aborted ones among the records.
     pub async fn read(
         self: &Rc<Self>,
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Slice, ReplicaError> {
-        let limits = ReadLimits { below: self.high_watermark(), max_bytes, at_least_one };
-        self.log().slice(from, limits).await.map_err(|error| {
+        read_committed: bool,
+    ) -> Result<(Slice, Vec<Aborted>), ReplicaError> {
+        let (log, limits) =
+            (self.log(), ReadLimits { below: self.high_watermark(), max_bytes, at_least_one });
+        let outcome = match read_committed {
+            true => log.stable_slice(from, limits).await,
+            false => log.slice(from, limits).await.map(|slice| (slice, Vec::new())),
+        };
+        outcome.map_err(|error| {
             self.read_failed(&error);
             // Clients give up on damage, and another replica is about to serve them.
             if self.must_be_disqualified() { ReplicaError::NotLeader } else { error.into() }

@@ -8,6 +8,8 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::link::Link;
 use super::stream::Stream;
 use super::{BrokerEpoch, Hello, Leader, PartitionState, Petition, Push, SessionNumber, Throttles};
@@ -94,7 +96,10 @@ impl Replicator {
     pub fn update(&self, now: Surroundings) -> bool {
         let is_there =
             |link: &Link| now.peers.get(&link.peer.node).is_some_and(|it| it.0 == link.peer);
-        self.links.borrow_mut().retain(|_, (link, _)| is_there(link));
+        for (_, (link, _)) in self.links.borrow_mut().extract_if(.., |_, (link, _)| !is_there(link))
+        {
+            link.abandon_calls();
+        }
         let earlier = self.surroundings.replace(now);
         earlier.peers != self.surroundings.borrow().peers
     }
@@ -164,7 +169,30 @@ impl Replicator {
         leader: &Rc<Leader>,
         node: NodeId,
     ) -> Option<Rc<Stream>> {
-        let Surroundings { cluster_id, version, peers } = &*self.surroundings.borrow();
+        let (link, version) = (self.link_to(node)?, self.surroundings.borrow().version);
+        let offer =
+            Push::Offer { partition: leader.log().id().key(), epoch: leader.epoch(), version };
+        Some(Stream::open(leader, link, self.next_session(), offer))
+    }
+
+    /// Puts a question to another node, at once. Of this shard's questions to one life of a node,
+    /// none that arrives is overtaken by a later one. `None` if the node is down, or the link fails.
+    pub fn call(
+        self: &Rc<Self>,
+        node: NodeId,
+        question: Bytes,
+    ) -> impl Future<Output = Option<Bytes>> + use<> {
+        let answer = self.link_to(node).map(|link| link.call(self.next_session(), question));
+        async { answer?.await.ok() }
+    }
+
+    fn next_session(&self) -> SessionNumber {
+        self.last_session.update(|number| number + 1);
+        self.last_session.get()
+    }
+
+    fn link_to(self: &Rc<Self>, node: NodeId) -> Option<Rc<Link>> {
+        let Surroundings { cluster_id, peers, .. } = &*self.surroundings.borrow();
         let (peer, _) = peers.get(&node)?;
         let mut links = self.links.borrow_mut();
         let (link, _) = links.entry(node).or_insert_with(|| {
@@ -179,17 +207,12 @@ impl Replicator {
             let link = Link::new(peer.clone());
             (link.clone(), spawn(self.clone().run_link(link, hello)))
         });
-        self.last_session.update(|number| number + 1);
-        let offer = Push::Offer {
-            partition: leader.log().id().key(),
-            epoch: leader.epoch(),
-            version: *version,
-        };
-        Some(Stream::open(leader, link.clone(), self.last_session.get(), offer))
+        Some(link.clone())
     }
 
     async fn run_link(self: Rc<Self>, link: Rc<Link>, hello: Hello) {
         link.run(hello, &self).await;
+        link.abandon_calls();
         for stream in link.streams.take().values().filter_map(Weak::upgrade) {
             stream.leader.upgrade().inspect(|leader| leader.lose(&stream));
         }

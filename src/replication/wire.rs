@@ -23,7 +23,7 @@ use crate::storage::{Id, Slice};
 use crate::zab::NodeId;
 
 pub const PROTOCOL: [u8; 6] = *b"RWREPL";
-const VERSION: u16 = 2;
+const VERSION: u16 = 3;
 
 const LENGTH_BYTES: usize = 4;
 /// Enough for a hello, and for any message without its batches.

@@ -29,6 +29,11 @@ impl FileError {
         self.cause.kind()
     }
 
+    /// For what may be left undone while there is no room for it.
+    pub fn unless_shortage(self) -> Result<(), Self> {
+        if self.is_shortage() { Ok(()) } else { Err(self) }
+    }
+
     pub fn is_failed_sync(&self) -> bool {
         self.action == Self::SYNC
     }

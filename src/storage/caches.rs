@@ -6,14 +6,16 @@ use std::rc::{Rc, Weak};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use super::Log;
 use super::index::Index;
+use super::{Aborted, Log};
 use crate::record::Offset;
 use crate::runtime::File;
 
 /// Memory for the indexes of closed segments.
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 
+/// And for their lists of aborted transactions.
+const ABORT_CACHE_BYTES: usize = 16 << 20;
 /// What one cached write costs beyond its bytes.
 const TAIL_OVERHEAD_BYTES: usize = 128;
 
@@ -57,13 +59,15 @@ impl<V: Clone> Cache<V> {
 pub struct Caches {
     pub files: Cache<File>,
     pub indexes: Cache<Rc<Index>>,
+    pub aborts: Cache<Rc<[Aborted]>>,
     pub tails: TailBudget,
 }
 
 impl Caches {
     pub fn new(max_open_files: usize, tail_bytes: usize) -> Self {
         let tails = TailBudget { writes: VecDeque::new(), size_bytes: 0, limit_bytes: tail_bytes };
-        Self { files: Cache::new(max_open_files), indexes: Cache::new(INDEX_CACHE_BYTES), tails }
+        let (indexes, aborts) = (Cache::new(INDEX_CACHE_BYTES), Cache::new(ABORT_CACHE_BYTES));
+        Self { files: Cache::new(max_open_files), indexes, aborts, tails }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
-use crate::record::{Header, LeaderEpoch, Offset, Timestamp};
+use crate::record::{Header, LeaderEpoch, Marker, Offset, Timestamp};
 
 /// A place between two batches, as an offset and as a byte position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,12 +73,19 @@ impl Contents {
     }
 
     /// Accounts for a batch at the end of the log.
-    pub fn add(&mut self, header: Header<'_>, index_interval_bytes: usize, now: Timestamp) {
+    pub fn add(
+        &mut self,
+        header: Header<'_>,
+        batch: &[u8],
+        index_interval_bytes: usize,
+        now: Timestamp,
+    ) {
+        let aborted = self.producers.add(header, Marker::parse(header, batch), now);
         let active = self.active_mut();
         assert!(header.base_offset() >= active.end, "a batch must follow the last one");
         active.add(header, index_interval_bytes);
         active.modified = now;
-        self.producers.add(header, now);
+        active.aborted.extend(aborted);
         if let Some(epoch) = header.leader_epoch() {
             self.epochs.begin(epoch, header.base_offset());
         }

@@ -144,10 +144,7 @@ impl Index {
         let files = self.update_since(EntryCounts::default()).files;
         let replace =
             |(extension, _, bytes)| disk.replace(&directory.file(self.base, extension), bytes);
-        files
-            .into_iter()
-            .try_for_each(replace)
-            .or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
+        files.into_iter().try_for_each(replace).or_else(FileError::unless_shortage)
     }
 
     /// Reads the entries for offsets below `end`, up to the first that is implausible, and says

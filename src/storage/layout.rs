@@ -13,6 +13,7 @@ use crate::runtime::{Disk, FileError, Open};
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const ABORT_INDEX: &str = "txnindex";
 pub const SNAPSHOT: &str = "snapshot";
 
 /// The extension of a directory that is on its way out.
@@ -145,10 +146,8 @@ impl PartitionDir {
 
     /// It is not synced. If there is no room for it, it is left as it is: that must stop nothing.
     pub fn set_recovery_point(&self, disk: &Disk, point: RecoveryPoint) -> Result<(), FileError> {
-        match disk.overwrite(&self.recovery_point_file(), point.encode()) {
-            Err(error) if !error.is_shortage() => Err(error),
-            _ => Ok(()),
-        }
+        let written = disk.overwrite(&self.recovery_point_file(), point.encode());
+        written.map(drop).or_else(FileError::unless_shortage)
     }
 
     /// A new descriptor is told of any failed write that no earlier sync has reported.
@@ -181,7 +180,7 @@ impl PartitionDir {
     ) -> Result<(), FileError> {
         let directory = disk.open_dir(&self.0)?;
         bases.into_iter().try_for_each(|base| {
-            [OFFSET_INDEX, TIME_INDEX, LOG]
+            [OFFSET_INDEX, TIME_INDEX, ABORT_INDEX, LOG]
                 .iter()
                 .try_for_each(|extension| disk.remove_file(&self.file(base, extension)))?;
             directory.blocking_sync()

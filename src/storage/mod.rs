@@ -25,6 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod aborts;
 mod caches;
 mod cleaner;
 mod compaction;
@@ -45,9 +46,11 @@ mod removals;
 mod scan;
 mod segment;
 mod store;
+mod transactions;
 
 use std::path::Path;
 
+pub use aborts::Aborted;
 pub use data_dir::{DataDir, Listed};
 pub use id::{Id, PartitionId, PartitionKey, TopicId, TopicName};
 #[doc(hidden)] // For the benchmarks.
@@ -86,6 +89,10 @@ pub enum StorageError {
     OutOfSequence { expected: i32, found: i32 },
     #[error("the batch has producer epoch {found}, and the producer has gone on to {current}")]
     StaleProducer { current: i16, found: i16 },
+    #[error("the marker has coordinator epoch {found}, and the producer's last had {current}")]
+    StaleCoordinator { current: i32, found: i32 },
+    #[error("the producer has a transaction open, and the batch is not part of it")]
+    OutsideTransaction,
 }
 
 impl StorageError {

@@ -10,18 +10,21 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
+use super::aborts;
 use super::compaction::swap;
 use super::contents::{Contents, Mark};
 use super::epochs::Epochs;
 use super::index::{Index, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
-use super::layout::{self, DAMAGED, LOG, OFFSET_INDEX, PartitionDir, SNAPSHOT, TIME_INDEX};
+use super::layout::{
+    self, ABORT_INDEX, DAMAGED, LOG, OFFSET_INDEX, PartitionDir, SNAPSHOT, TIME_INDEX,
+};
 use super::producers::Producers;
 use super::removals::Removals;
 use super::scan::{Scanner, Verifier, peek};
 use super::segment::Segment;
 use super::{PartitionId, StorageError};
 use crate::record::{Offset, Timestamp};
-use crate::runtime::{DirEntry, Disk, File, Open};
+use crate::runtime::{DirEntry, Disk, File, FileError, Open};
 
 /// The most that is read of a snapshot or an epoch list.
 const MAX_STATE_BYTES: usize = 1 << 30;
@@ -183,10 +186,11 @@ impl Recovery<'_> {
     }
 
     /// The producers and epochs as of the newest snapshot, if those files can be read. One from
-    /// before the log's `start` lacks batches that are gone.
+    /// before the log's `start` lacks batches that are gone, and may lack markers that are.
     fn saved_state(&self, start: Offset) -> Result<Recovered, StorageError> {
         let mut log = Recovered::new(Contents::new(Timestamp::NONE));
         let mut snapshots = self.offsets(SNAPSHOT);
+        let start = start.max(self.removals.purged_end.min(self.removals.sparse_end));
         for outdated in snapshots.extract_if(.., |snapshot| *snapshot < start) {
             self.disk.remove_file(&self.directory.file(outdated, SNAPSHOT))?;
         }
@@ -231,6 +235,10 @@ impl Recovery<'_> {
             size_bytes,
             largest_time,
             index: None,
+            saved_aborts: self
+                .files
+                .get(&(ABORT_INDEX, offsets.start))
+                .and_then(|file| aborts::count_in(file.size_bytes)),
             unchecked,
             ..self.new_segment(offsets.start)
         })
@@ -277,23 +285,45 @@ impl Recovery<'_> {
     ) -> Result<(), StorageError> {
         let Recovered { contents, .. } = log;
         contents.segments.push_back(self.resumed_segment(file, base..saved)?);
+        if base < saved {
+            self.resume_aborts(contents, saved)?;
+        }
         let (start, modified) = (contents.end(), contents.active().modified);
         if start.offset <= synced || contents.segments.len() == 1 {
             log.synced = start;
         }
         let verifier = Verifier::new(start.offset, self.removals.sparse_end);
         let mut scanner = Scanner::new(file.clone(), start.position, verifier)?;
-        while let Some((header, _)) = scanner.next()? {
+        while let Some((header, batch)) = scanner.next()? {
             if header.base_offset() < saved {
                 contents.active_mut().add(header, self.index_interval_bytes);
             } else {
-                contents.add(header, self.index_interval_bytes, modified);
+                contents.add(header, batch, self.index_interval_bytes, modified);
                 log.unsaved_bytes += header.size_bytes() as u64;
             }
             if header.end_offset() <= synced {
                 log.synced = contents.end();
             }
         }
+        Ok(())
+    }
+
+    /// Gives the last segment the aborts that it had at `saved`. Its file may have later ones too.
+    fn resume_aborts(&self, contents: &mut Contents, saved: Offset) -> Result<(), StorageError> {
+        let (disk, directory, base) = (self.disk, self.directory, contents.active().base);
+        let mut list = match aborts::load(disk, directory, base)? {
+            Some(list) => list,
+            None => {
+                let bounds: Vec<_> =
+                    contents.segments.iter().map(|it| it.base).chain([saved]).collect();
+                aborts::rebuild(disk, directory, &bounds, base, self.removals.sparse_end)?
+            }
+        };
+        list.retain(|aborted| aborted.marker < saved);
+        let file = self.files.get(&(ABORT_INDEX, base));
+        let count = file.and_then(|file| aborts::count_in(file.size_bytes));
+        let segment = contents.active_mut();
+        (segment.saved_aborts, segment.aborted) = (count.filter(|&it| it == list.len()), list);
         Ok(())
     }
 
@@ -338,10 +368,9 @@ impl Recovery<'_> {
             later.len(),
         );
         // It may have been damage, and a replica has to remember that until it has asked its peers.
-        match self.disk.replace(&self.directory.torn_tail_file(), "") {
-            Err(error) if !error.is_shortage() => return Err(error.into()),
-            _ => {}
-        }
+        self.disk
+            .replace(&self.directory.torn_tail_file(), "")
+            .or_else(FileError::unless_shortage)?;
         self.directory.remove_segments(self.disk, later.iter().rev().copied())?;
         file.blocking_truncate(size_bytes)?;
         Ok(file.blocking_sync()?)

@@ -31,6 +31,9 @@ pub struct Removals {
 
 impl Removals {
     pub fn note_tombstones(&mut self, end: Offset, now: Timestamp) {
+        if end <= self.tombstones_end().unwrap_or_default() {
+            return;
+        }
         self.tombstones.push((end, now));
         if self.tombstones.len() > MAX_TOMBSTONE_ENTRIES {
             // The oldest is spared, so that there is always one that comes of age.

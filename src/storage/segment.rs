@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::aborts::{Aborted, MAX_ABORTS};
 use super::index::{EntryCounts, Index, Landmark};
 use super::journal::Ticket;
 use crate::config::TopicConfig;
@@ -25,6 +26,10 @@ pub struct Segment {
     /// Here until the segment is closed and its index is saved; then it is loaded when needed.
     pub index: Option<Index>,
     pub saved_entries: EntryCounts,
+    /// The transactions that it has the abort markers of. They stay here as long as the index does.
+    pub aborted: Vec<Aborted>,
+    /// How many of them its file has, unless that is yet to be made.
+    pub saved_aborts: Option<usize>,
     /// The last journal entry that holds bytes of this segment.
     pub journal_ticket: Ticket,
     /// Bytes that this process has neither written nor checked, ascending.
@@ -43,6 +48,8 @@ impl Segment {
             modified: now,
             index: Some(Index::new(base)),
             saved_entries: EntryCounts::default(),
+            aborted: Vec::new(),
+            saved_aborts: None,
             journal_ticket: Ticket::default(),
             unchecked: Vec::new(),
         }
@@ -92,6 +99,7 @@ impl Segment {
             && (self.size_bytes + next.size_bytes() as u64 > config.segment_bytes as u64
                 || age_millis > (max_age_millis - jitter_millis.unwrap_or(0)) as i64
                 || next.last_offset() - self.base > i32::MAX as u64
+                || self.aborted.len() >= MAX_ABORTS
                 || self
                     .index
                     .as_ref()

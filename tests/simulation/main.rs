@@ -6,6 +6,7 @@ mod engine;
 mod keyed;
 mod node;
 mod quorum;
+mod transactional;
 mod wire;
 
 use std::time::Instant;

@@ -90,6 +90,9 @@ fn auto(shard: &Shard, metadata: &Metadata, name: &str) -> Option<usize> {
     Some(match name {
         "default.replication.factor" => replicas,
         "min.insync.replicas" => config.replication_factor.map_or(replicas, usize::from) / 2 + 1,
+        "transaction.state.log.min.isr" => {
+            nodes.len().min(config.transactions_replicas.into()) / 2 + 1
+        }
         "num.shards" => shards,
         "max.connections" => config.connection_limit(file_limit, shards),
         "log.max.open.files" => config.open_files_per_shard(file_limit, shards),

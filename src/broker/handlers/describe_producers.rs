@@ -1,4 +1,4 @@
-//! DescribeProducers: the idempotent producers that each of this node's replicas remembers.
+//! DescribeProducers: the producers that each of this node's replicas remembers.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersRespon
 use super::sift;
 use crate::broker::request::Request;
 use crate::protocol::ErrorCode;
+use crate::record::Offset;
 use crate::storage::{ActiveProducer, TopicName};
 
 pub async fn handle(
@@ -52,9 +53,10 @@ pub async fn handle(
 
 fn describe(producer: &ActiveProducer) -> ProducerState {
     ProducerState::default()
-        .with_producer_id((producer.id.0 as i64).into())
+        .with_producer_id(producer.id.to_wire().into())
         .with_producer_epoch(producer.epoch.into())
-        .with_last_sequence(producer.last_sequence)
+        .with_last_sequence(producer.last_sequence.unwrap_or(-1))
         .with_last_timestamp(producer.appended.0)
-        .with_coordinator_epoch(-1)
+        .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(-1))
+        .with_current_txn_start_offset(producer.open_since.map_or(-1, Offset::to_wire))
 }

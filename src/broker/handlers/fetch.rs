@@ -36,6 +36,7 @@ struct Reader {
     /// Raised if any of its partitions has more.
     moved: Arc<Signal>,
     may_use_follower: bool,
+    read_committed: bool,
     /// Its rack, if that is not ours.
     other_rack: Option<Bytes>,
 }
@@ -67,6 +68,7 @@ pub async fn handle(request: Request, mut body: BytesMut) -> Result<(), Fault> {
         let reader = Reader {
             moved: Arc::default(),
             may_use_follower: version >= FIRST_WITH_RACK,
+            read_committed: fetch.read_committed,
             other_rack: other_rack.cloned(),
         };
         let answers = read_all(shard, &fetch, routes(), &reader).await;
@@ -131,6 +133,7 @@ async fn read_all<'a>(
         if !room.is_untouched && fetched.size_bytes > room.left_bytes.min(wanted.max_bytes) {
             (fetched.size_bytes, fetched.records) =
                 (0, Slice { is_cut_short: true, ..Slice::default() });
+            fetched.aborted.clear();
             if !std::mem::replace(&mut is_full, true) {
                 *answer = Box::pin(read(vec![asked], room)).await.remove(0);
             }
@@ -217,19 +220,19 @@ async fn read(
     let preferred_replica =
         leader.zip(rack).and_then(|(leader, rack)| leader.follower_in(rack, offset));
     partition.watch(&reader.moved);
-    let records = if diverges_at.is_some() || preferred_replica.is_some() {
-        Slice::default()
+    let (records, aborted) = if diverges_at.is_some() || preferred_replica.is_some() {
+        Default::default()
     } else {
-        let reading =
-            partition.read(offset, wanted.max_bytes.min(room.left_bytes), room.is_untouched);
-        reading.await?
+        let max_bytes = wanted.max_bytes.min(room.left_bytes);
+        partition.read(offset, max_bytes, room.is_untouched, reader.read_committed).await?
     };
     room.take(records.size_bytes);
-    let (high_watermark, log_start_offset) =
-        (partition.high_watermark(), partition.log().start_offset());
+    let log = partition.log();
     Ok(Fetched {
-        high_watermark,
-        log_start_offset,
+        high_watermark: partition.high_watermark(),
+        last_stable_offset: log.stable_offset(),
+        log_start_offset: log.start_offset(),
+        aborted: aborted.into_iter().map(|it| (it.producer, it.first)).collect(),
         diverges_at,
         preferred_replica: preferred_replica.map(|node| node.0),
         size_bytes: records.size_bytes,

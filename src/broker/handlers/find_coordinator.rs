@@ -1,12 +1,12 @@
-//! FindCoordinator. The first to ask for a group's has `__consumer_offsets` made.
+//! FindCoordinator. The first to ask for one of either kind has its internal topic made.
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::{broker_id, message, text};
 use crate::broker::request::Request;
-use crate::controller::{Broker, Command, Image, NewTopic, OFFSETS_TOPIC};
-use crate::group;
+use crate::controller::{Broker, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::coordination::partition_of;
 use crate::protocol::{ErrorCode, Failure};
 
 const FIRST_BATCHED: i16 = 4;
@@ -20,26 +20,27 @@ const SHARE: i8 = 2;
 pub async fn handle(request: &Request, asked: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let (shard, is_batched) = (request.shard(), request.version() >= FIRST_BATCHED);
     let keys = if is_batched { asked.coordinator_keys } else { vec![asked.key] };
-    let is_missing = shard.metadata().image.topic_named(OFFSETS_TOPIC).is_none();
-    if asked.key_type == GROUP && !keys.is_empty() && is_missing {
-        let topic = NewTopic::for_offsets(&shard.config, &shard.metadata());
-        request.petition(vec![Command::CreateTopic(topic)], request.short_patience()).await;
+    let topic = match asked.key_type {
+        GROUP => Ok(OFFSETS_TOPIC),
+        TRANSACTION => Ok(TRANSACTIONS_TOPIC),
+        SHARE if request.version() >= FIRST_WITH_SHARE_GROUPS => Err(Failure::new(
+            ErrorCode::CoordinatorNotAvailable,
+            "this release has no share groups",
+        )),
+        _ => Err(ErrorCode::InvalidRequest.into()),
+    };
+    if let Ok(topic) = topic
+        && !keys.is_empty()
+    {
+        request.make_internal_topic(topic).await;
     }
 
     let image = &shard.metadata().image;
     let mut coordinators = keys.into_iter().map(|key| {
-        let absent = |what| {
-            Failure::new(ErrorCode::CoordinatorNotAvailable, format!("this release has no {what}"))
+        let find = |topic| {
+            coordinator(image, topic, &key).ok_or(ErrorCode::CoordinatorNotAvailable.into())
         };
-        let broker = match asked.key_type {
-            GROUP => {
-                group_coordinator(image, &key).ok_or(ErrorCode::CoordinatorNotAvailable.into())
-            }
-            TRANSACTION => Err(absent("transactions")),
-            SHARE if request.version() >= FIRST_WITH_SHARE_GROUPS => Err(absent("share groups")),
-            _ => Err(ErrorCode::InvalidRequest.into()),
-        };
-        describe(request, broker).with_key(key)
+        describe(request, topic.clone().and_then(find)).with_key(key)
     });
     let response = FindCoordinatorResponse::default();
     if is_batched {
@@ -55,9 +56,9 @@ pub async fn handle(request: &Request, asked: FindCoordinatorRequest) -> FindCoo
         .with_port(port)
 }
 
-fn group_coordinator<'a>(image: &'a Image, group_id: &str) -> Option<&'a Broker> {
-    let partitions = &image.topic_named(OFFSETS_TOPIC)?.partitions;
-    image.brokers.get(&partitions[group::partition_of(group_id, partitions.len())].leader?)
+fn coordinator<'a>(image: &'a Image, topic: &str, id: &str) -> Option<&'a Broker> {
+    let partitions = &image.topic_named(topic)?.partitions;
+    image.brokers.get(&partitions[partition_of(id, partitions.len())].leader?)
 }
 
 fn describe(request: &Request, broker: Result<&Broker, Failure>) -> Coordinator {

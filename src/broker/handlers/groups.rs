@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, select};
+use kafka_protocol::messages::ApiKey;
 use uuid::Uuid;
 
-use super::{sift, text};
+use super::text;
+use crate::broker::Shard;
 use crate::broker::request::Request;
-use crate::broker::{Shard, ShardId};
 use crate::controller::{Image, OFFSETS_TOPIC, Topic};
-use crate::group::{self, Caller, Coordinator, Text};
-use crate::protocol::{ErrorCode, Failure};
-use crate::storage::{Id, PartitionKey, TopicId};
+use crate::coordination::{Text, keep};
+use crate::group::{Caller, Coordinator};
+use crate::protocol::{ErrorCode, Failure, Key};
+use crate::storage::{Id, TopicId};
 
 /// With no access control, everybody may do all that there is to do.
 pub const ALL_GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-
-/// From this version of OffsetCommit and OffsetFetch on, topics go by their ids.
-const FIRST_WITH_TOPIC_IDS: i16 = 10;
 
 impl Request {
     pub(super) fn caller(&self) -> Caller {
@@ -27,7 +26,7 @@ impl Request {
         // What is not text would grow as it is replaced, and might then not fit a record.
         let client_id = str::from_utf8(&self.header.client_id).unwrap_or_default();
         let host = address.map_or(Text::new(), |ip| text(format_args!("/{ip}")));
-        Caller { version: self.version(), client_id: group::keep(client_id), host }
+        Caller { version: self.version(), client_id: keep(client_id), host }
     }
 
     /// Has `work` done with `asked` on the shard of the group's coordinator.
@@ -47,21 +46,10 @@ impl Request {
         questions: impl IntoIterator<Item = Result<(Text, Q), Failure>>,
         work: impl AsyncFn(&Coordinator, &Text, Q) -> Result<A, Failure> + Clone + Send + 'static,
     ) -> impl Iterator<Item = Result<A, Failure>> {
-        let address = |question: Result<(Text, Q), Failure>| {
-            let (id, asked) = question?;
-            let (owner, key) = self.shard().locate_group(&id).ok_or(ErrorCode::NotCoordinator)?;
-            Ok((owner, (key, id, asked)))
+        let work = async move |shard: &Rc<Shard>, leader, id: &Text, asked| {
+            work(&shard.groups.of(leader), id, asked).await
         };
-        let (questions, gaps) = sift(questions.into_iter().map(address));
-        let answers = self.shard().scatter(questions, |owner, questions| {
-            let owner = owner.clone();
-            async move {
-                let answer =
-                    async |(key, id, asked)| work(&*owner.coordinator(key)?, &id, asked).await;
-                join_all(questions.into_iter().map(&answer)).await
-            }
-        });
-        gaps.fill(answers.await)
+        self.shard().ask_coordinators(OFFSETS_TOPIC, questions, work).await
     }
 
     /// For an answer that waits for other members. A client that is sent away asks again.
@@ -75,8 +63,10 @@ impl Request {
         }
     }
 
+    /// For the requests that commit and fetch offsets.
     pub(super) fn names_topics_by_id(&self) -> bool {
-        self.version() >= FIRST_WITH_TOPIC_IDS
+        self.version()
+            >= if self.header.key == Key::Kafka(ApiKey::TxnOffsetCommit) { 6 } else { 10 }
     }
 
     pub(super) fn find_topic<'a>(
@@ -90,18 +80,6 @@ impl Request {
             false => image.topic_named(name).ok_or(ErrorCode::UnknownTopicOrPartition),
         }
         .map(|topic| &**topic)
-    }
-}
-
-impl Shard {
-    pub(super) fn coordinator(&self, key: PartitionKey) -> Result<Rc<Coordinator>, Failure> {
-        let leader = self.leader(key, None).map_err(|_| ErrorCode::NotCoordinator)?;
-        Ok(self.coordinators.of(leader))
-    }
-
-    fn locate_group(&self, id: &str) -> Option<(ShardId, PartitionKey)> {
-        let route = self.topics.borrow().named(OFFSETS_TOPIC).ok()?;
-        route.owner(group::partition_of(id, route.partition_count()) as i32).ok()
     }
 }
 

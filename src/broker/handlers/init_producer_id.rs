@@ -1,38 +1,42 @@
-//! InitProducerId, for idempotent producers. Each call gives a new id, as in Kafka.
+//! InitProducerId. A producer that is only idempotent gets a new id each time, as in Kafka.
 
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+use std::time::Duration;
+
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use crate::broker::request::Request;
-use crate::controller::{Command, Outcome};
 use crate::protocol::ErrorCode;
+use crate::transaction::{Cluster, Identity};
+
+const FIRST_WITH_FENCED: i16 = 4;
 
 pub async fn handle(request: &Request, asked: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = match asked.transactional_id {
-        _ if (asked.producer_id.0 == -1) != (asked.producer_epoch == -1) => {
-            Err(ErrorCode::InvalidRequest)
-        }
-        Some(name) if name.is_empty() => Err(ErrorCode::InvalidRequest),
-        Some(_) => Err(ErrorCode::CoordinatorNotAvailable),
-        None => next_id(request).await,
-    };
-    let response = InitProducerIdResponse::default();
-    match id {
-        Ok(id) => response.with_producer_id(ProducerId(id as i64)).with_producer_epoch(0),
-        Err(error) => response
-            .with_error_code(error.code())
-            .with_producer_id(ProducerId(-1))
-            .with_producer_epoch(-1),
-    }
+    let outcome = init(request, asked).await;
+    InitProducerIdResponse::default()
+        .with_error_code(request.code_for(outcome, FIRST_WITH_FENCED))
+        .with_producer_id(outcome.map_or(-1, |it| it.id.to_wire()).into())
+        .with_producer_epoch(outcome.map_or(-1, |it| it.epoch))
 }
 
-/// A block of ids is committed before any of it is given out, so no restart gives one twice.
-async fn next_id(request: &Request) -> Result<u64, ErrorCode> {
-    let mut ids = request.shard().producer_ids.lock().await;
-    if ids.is_empty()
-        && let Some(Ok(Outcome::ProducerIds(block))) =
-            request.petition(vec![Command::TakeProducerIds], request.short_patience()).await.pop()
+async fn init(request: &Request, asked: InitProducerIdRequest) -> Result<Identity, ErrorCode> {
+    let claimed = match (asked.producer_id.0, asked.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),
+        (id, epoch) => Some(Identity::from_wire(id, epoch)),
+    };
+    let Some(id) = asked.transactional_id else {
+        let id = request.shard().clone().producer_id().await;
+        return id.map(|id| Identity { id, epoch: 0 }).ok_or(ErrorCode::CoordinatorLoadInProgress);
+    };
+    let timeout = Duration::from_millis(asked.transaction_timeout_ms.max(0) as u64);
+    if !id.is_empty()
+        && (timeout.is_zero() || timeout > request.shard().config.max_transaction_timeout)
     {
-        *ids = block;
+        return Err(ErrorCode::InvalidTransactionTimeout);
     }
-    ids.next().ok_or(ErrorCode::CoordinatorLoadInProgress)
+    request
+        .transact(id.0, (), async move |coordinator, id, ()| {
+            coordinator.init(id, timeout, claimed).await
+        })
+        .await
 }

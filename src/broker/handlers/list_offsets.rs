@@ -59,7 +59,10 @@ pub async fn handle(request: &Request, asked: ListOffsetsRequest) -> ListOffsets
         shard.address(topic, partition.partition_index, partition.current_leader_epoch, target)
     });
     let deadline = runtime::now() + PATIENCE;
-    let answer = async move |leader: &Leader, target| look_up(leader, target, deadline).await;
+    let read_committed = asked.isolation_level == 1;
+    let answer = async move |leader: &Leader, target| {
+        look_up(leader, target, read_committed, deadline).await
+    };
     let mut answers = shard.ask_leaders(questions.collect(), answer).await;
 
     let topics = asked.topics.iter().map(|topic| {
@@ -77,9 +80,11 @@ pub async fn handle(request: &Request, asked: ListOffsetsRequest) -> ListOffsets
 async fn look_up(
     leader: &Leader,
     target: Target,
+    read_committed: bool,
     deadline: Instant,
 ) -> Result<Option<Found>, ReplicaError> {
     let log = leader.log();
+    let end = || if read_committed { log.stable_offset() } else { leader.high_watermark() };
     let at =
         |offset, leader_epoch| Ok(Some(Found { offset, timestamp: Timestamp::NONE, leader_epoch }));
     if !matches!(target, Target::Earliest) {
@@ -87,7 +92,7 @@ async fn look_up(
     }
     let time = match target {
         Target::Earliest => return at(log.start_offset(), log.epoch_at(log.start_offset())),
-        Target::Latest => return at(leader.high_watermark(), Some(leader.epoch())),
+        Target::Latest => return at(end(), Some(leader.epoch())),
         Target::Tiered => None,
         Target::Time(time) => Some(time),
         Target::LargestTimestamp => {
@@ -99,7 +104,7 @@ async fn look_up(
     };
     let Some(time) = time else { return Ok(None) };
     let found = log.find_by_time(time).await.inspect_err(|error| leader.read_failed(error))?;
-    Ok(found.filter(|found| found.offset < leader.high_watermark()))
+    Ok(found.filter(|found| found.offset < end()))
 }
 
 fn describe(

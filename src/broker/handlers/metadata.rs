@@ -14,8 +14,8 @@ use super::{
 
 use crate::broker::request::Request;
 use crate::controller::{
-    Command, Image, MAX_PARTITIONS_AT_ONCE, NewTopic, OFFSETS_TOPIC, Placement, Refusal, Topic,
-    TopicRef,
+    Command, Image, MAX_PARTITIONS_AT_ONCE, NewTopic, Placement, Refusal, Topic, TopicRef,
+    is_internal,
 };
 use crate::protocol::{ErrorCode, Failure};
 use crate::storage::{Id, TopicId, TopicName};
@@ -84,8 +84,8 @@ async fn create_missing(request: &Request, wanted: &[TopicRef]) -> BTreeMap<Topi
     let names: Vec<_> =
         missing.take(MAX_PARTITIONS_AT_ONCE / config.num_partitions as usize).collect();
     let create = |name: &TopicName| {
-        if **name == *OFFSETS_TOPIC {
-            return Command::CreateTopic(NewTopic::for_offsets(config, &metadata));
+        if is_internal(name) {
+            return Command::CreateTopic(NewTopic::internal(name, config, &metadata));
         }
         Command::CreateTopic(NewTopic {
             id: TopicId(Id::random()),

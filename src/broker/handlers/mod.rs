@@ -1,5 +1,7 @@
 //! One handler for each API. A handler decodes, asks the owner, and encodes the answer.
 
+pub mod add_offsets_to_txn;
+pub mod add_partitions_to_txn;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
 pub mod api_versions;
@@ -17,7 +19,9 @@ pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_quorum;
 pub mod describe_topic_partitions;
+pub mod describe_transactions;
 pub mod elect_leaders;
+pub mod end_txn;
 pub mod fetch;
 pub mod find_coordinator;
 mod groups;
@@ -30,6 +34,7 @@ pub mod list_config_resources;
 pub mod list_groups;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
+pub mod list_transactions;
 pub mod metadata;
 pub mod offset_commit;
 pub mod offset_delete;
@@ -40,8 +45,11 @@ pub mod quorum;
 pub mod rebalances;
 mod settings;
 pub mod sync_group;
+mod transactions;
+pub mod txn_offset_commit;
 pub mod unregister_broker;
 pub mod update_features;
+pub mod write_txn_markers;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -161,7 +169,7 @@ impl Shard {
     }
 
     /// One of the partitions that this shard leads, if the client's idea of its epoch is right.
-    fn leader(
+    pub(super) fn leader(
         &self,
         key: PartitionKey,
         claimed: Option<LeaderEpoch>,

@@ -14,6 +14,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use super::groups::drop_repeats;
 use super::topic_name;
 use crate::broker::request::Request;
+use crate::controller::TRANSACTIONS_TOPIC;
 use crate::group::{Commit, Group, Turn};
 use crate::protocol::{ErrorCode, Failure};
 use crate::storage::{Id, TopicId};
@@ -23,7 +24,8 @@ const FIRST_BATCHED: i16 = 8;
 
 pub async fn handle(request: &Request, asked: OffsetFetchRequest) -> OffsetFetchResponse {
     if request.version() >= FIRST_BATCHED {
-        return OffsetFetchResponse::default().with_groups(fetch(request, asked.groups).await);
+        return OffsetFetchResponse::default()
+            .with_groups(fetch(request, asked.groups, asked.require_stable).await);
     }
     let topics = asked.topics.map(|topics| {
         let topics = topics.into_iter().map(|it| {
@@ -37,7 +39,7 @@ pub async fn handle(request: &Request, asked: OffsetFetchRequest) -> OffsetFetch
         .with_group_id(asked.group_id)
         .with_topics(topics.clone());
     let OffsetFetchResponseGroup { error_code, topics: mut answers, .. } =
-        fetch(request, vec![group]).await.remove(0);
+        fetch(request, vec![group], asked.require_stable).await.remove(0);
     if error_code != 0 && request.version() < FIRST_WITH_GROUP_ERROR {
         answers = topics.iter().flatten().map(|topic| answer(topic, |_| Err(error_code))).collect();
     }
@@ -49,15 +51,26 @@ pub async fn handle(request: &Request, asked: OffsetFetchRequest) -> OffsetFetch
 async fn fetch(
     request: &Request,
     mut groups: Vec<OffsetFetchRequestGroup>,
+    wants_stable: bool,
 ) -> Vec<OffsetFetchResponseGroup> {
     drop_repeats(&mut groups, |group| group.group_id.clone());
     let ids: Vec<_> = groups.iter().map(|group| group.group_id.clone()).collect();
     let questions = groups
         .into_iter()
         .map(|group| Ok((group.group_id.0.clone(), (group, request.names_topics_by_id()))));
-    let answers = request.coordinate_each(questions, async |coordinator, id, (asked, by_id)| {
-        coordinator.read(id, |group, turn| look_up(group, turn, asked, by_id)).await
-    });
+    // From an old offset, a transactional consumer would process its records twice.
+    let must_be_current =
+        wants_stable && request.shard().metadata().image.topic_named(TRANSACTIONS_TOPIC).is_some();
+    let answers =
+        request.coordinate_each(questions, async move |coordinator, id, (asked, by_id)| {
+            if must_be_current {
+                coordinator.ledger.loaded().await?;
+                coordinator.ledger.prove_term()?;
+            }
+            coordinator
+                .read(id, |group, turn| look_up(group, turn, asked, by_id, wants_stable))
+                .await
+        });
     let groups = answers.await.zip(ids).map(|(answer, id)| {
         let group = OffsetFetchResponseGroup::default().with_group_id(id);
         match answer {
@@ -74,9 +87,14 @@ fn look_up(
     turn: &Turn<'_>,
     asked: OffsetFetchRequestGroup,
     by_id: bool,
+    wants_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
     group.check_fetch(asked.member_id.as_ref(), asked.member_epoch)?;
-    let Some(topics) = asked.topics else { return Ok(everything(group, turn)) };
+    let commit_of = |topic: &str, index| match wants_stable && group.is_pending(topic, index) {
+        true => Err(ErrorCode::UnstableOffsetCommit.code()),
+        false => Ok(group.offset(turn, topic, index)),
+    };
+    let Some(topics) = asked.topics else { return Ok(everything(group, turn, commit_of)) };
     let mut seen = BTreeSet::new();
     let look_up = |mut topic: OffsetFetchRequestTopics| {
         topic
@@ -87,17 +105,21 @@ fn look_up(
             false => Some(&**topic.name),
         };
         let name = name.ok_or(ErrorCode::UnknownTopicId.code());
-        answer(&topic, |index| Ok(group.offset(turn, name?, index)))
+        answer(&topic, |index| commit_of(name?, index))
     };
     Ok(topics.into_iter().map(look_up).collect())
 }
 
-fn everything(group: &Group, turn: &Turn<'_>) -> Vec<OffsetFetchResponseTopics> {
-    let offsets: Vec<_> = group.all_offsets(turn).collect();
+fn everything<'a>(
+    group: &Group,
+    turn: &Turn<'_>,
+    commit_of: impl Fn(&str, i32) -> Result<Option<&'a Commit>, i16>,
+) -> Vec<OffsetFetchResponseTopics> {
+    let offsets: Vec<_> = group.partitions_with_offsets(turn).collect();
     let topics = offsets.chunk_by(|a, b| a.0 == b.0).filter_map(|offsets| {
         let topic = turn.image.topic_named(offsets[0].0)?;
         let partitions =
-            offsets.iter().map(|&(_, index, commit)| describe(index, Ok(Some(commit))));
+            offsets.iter().map(|&(topic, index)| describe(index, commit_of(topic, index)));
         let answer = OffsetFetchResponseTopics::default().with_name(topic_name(&topic.name));
         Some(answer.with_topic_id(topic.id.0.0).with_partitions(partitions.collect()))
     });

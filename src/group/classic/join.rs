@@ -146,7 +146,7 @@ impl ClassicGroup {
             (Profile::new(caller, asked), asked.group_instance_id.as_ref());
         let is_new = asked.member_id.is_empty();
         let known = if is_new {
-            instance.and_then(|it| self.roster.id_of(it))
+            instance.and_then(|it| self.roster.instances.get(it))
         } else {
             Some(&asked.member_id)
         };

@@ -131,14 +131,9 @@ impl ClassicGroup {
     ) -> Vec<Result<(), ErrorCode>> {
         let mut cause = None;
         let leave = |leaver: &MemberIdentity| {
-            let instance = leaver.group_instance_id.as_ref();
-            // An administrator names a static member by its instance alone.
-            let id = instance
-                .filter(|_| leaver.member_id.is_empty())
-                .and_then(|it| self.roster.id_of(it));
-            let id = id.unwrap_or(&leaver.member_id).clone();
+            let id = self.roster.instances.id_of(leaver);
             if self.pending.remove(&id).is_none() {
-                self.roster.identify(&id, instance)?;
+                self.roster.identify(&id, leaver.group_instance_id.as_ref())?;
                 self.remove(&id, ErrorCode::UnknownMemberId);
                 cause.get_or_insert_with(|| Deed::Left.by(&id, leaver.reason.as_ref()));
             }
@@ -161,7 +156,9 @@ impl ClassicGroup {
         }
         self.check_member(turn, member_id, instance_id.as_ref(), *generation)?;
         match self.phase {
-            Phase::Syncing { .. } => Err(ErrorCode::RebalanceInProgress.into()),
+            Phase::Syncing { .. } if turn.transaction.is_none() => {
+                Err(ErrorCode::RebalanceInProgress.into())
+            }
             _ => Ok(()),
         }
     }

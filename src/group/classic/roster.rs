@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::JoinGroupRequest;
 
+use crate::group::instances::Instances;
 use crate::group::turn::millis;
 use crate::group::{Caller, Text, Turn, keep};
 use crate::protocol::ErrorCode;
@@ -125,8 +126,8 @@ pub struct Member {
 #[derive(Default)]
 pub struct Roster {
     members: BTreeMap<Text, Member>,
-    /// The member id of each static member.
-    instances: BTreeMap<Text, Text>,
+
+    pub instances: Instances,
     pub support: Support,
     /// Of the profiles.
     pub size_bytes: usize,
@@ -137,7 +138,7 @@ impl Roster {
     pub fn put(&mut self, id: Text, profile: Profile) -> &mut Member {
         let (assignment, expires) =
             self.remove(&id).map(|it| (it.assignment, it.expires)).unwrap_or_default();
-        self.instances.extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
+        self.instances.add(profile.instance_id.as_ref(), &id);
         self.support.add(&profile.protocols);
         self.size_bytes += profile.size_bytes();
         self.members.entry(id).or_insert(Member { profile, assignment, expires })
@@ -145,27 +146,19 @@ impl Roster {
 
     pub fn remove(&mut self, id: &Text) -> Option<Member> {
         let member = self.members.remove(id)?;
-        member.profile.instance_id.as_ref().and_then(|instance| self.instances.remove(instance));
+        self.instances.remove(member.profile.instance_id.as_ref());
         self.support.remove(&member.profile.protocols);
         self.size_bytes -= member.profile.size_bytes();
         Some(member)
     }
 
-    /// A static member that comes with an old id has been replaced.
     pub fn identify(&self, id: &Text, instance: Option<&Text>) -> Result<&Member, ErrorCode> {
-        match instance.map(|instance| self.id_of(instance)) {
-            Some(None) => Err(ErrorCode::UnknownMemberId),
-            Some(Some(current)) if current != id => Err(ErrorCode::FencedInstanceId),
-            _ => self.members.get(id).ok_or(ErrorCode::UnknownMemberId),
-        }
+        self.instances.check(id, instance)?;
+        self.members.get(id).ok_or(ErrorCode::UnknownMemberId)
     }
 
     pub fn get(&self, id: &Text) -> Option<&Member> {
         self.members.get(id)
-    }
-
-    pub fn id_of(&self, instance: &Text) -> Option<&Text> {
-        self.instances.get(instance)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Member)> {

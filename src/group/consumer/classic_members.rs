@@ -118,12 +118,8 @@ impl ConsumerGroup {
     ) -> Vec<Result<(), ErrorCode>> {
         let mut cause = None;
         let leave = |leaver: &MemberIdentity| {
-            let instance = leaver.group_instance_id.as_ref();
-            let id = instance
-                .filter(|_| leaver.member_id.is_empty())
-                .and_then(|it| self.instances.get(it));
-            let id = id.unwrap_or(&leaver.member_id).clone();
-            self.identify(&id, instance)?;
+            let id = self.instances.id_of(leaver);
+            self.identify(&id, leaver.group_instance_id.as_ref())?;
             self.remove(turn, &id);
             cause.get_or_insert_with(|| Deed::Left.by(&id, leaver.reason.as_ref()));
             Ok(())

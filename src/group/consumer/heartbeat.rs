@@ -5,9 +5,9 @@ use std::time::Duration;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
-use super::subscriptions::compile;
 use super::{Change, ConsumerGroup, Member, Profile, Progress};
 use crate::config::NodeConfig;
+use crate::coordination::compile_pattern;
 use crate::group::history::Deed;
 use crate::group::turn::{ensure_storable, millis, require};
 use crate::group::{Caller, Text, Turn, keep};
@@ -68,7 +68,7 @@ pub fn check_heartbeat(
     ensure_storable(names.chain(others).chain([&asked.member_id]))?;
     let pattern = asked.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty());
     pattern
-        .map(compile)
+        .map(compile_pattern)
         .transpose()
         .map(drop)
         .map_err(|it| Failure::new(ErrorCode::InvalidRegularExpression, it))

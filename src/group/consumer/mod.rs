@@ -28,7 +28,8 @@ pub use self::subscriptions::Subscription;
 use self::subscriptions::Subscriptions;
 use super::classic::Support;
 use super::history::Deed;
-use super::offsets::{FIRST_WITH_MEMBER_EPOCH, Subscribed};
+use super::instances::Instances;
+use super::offsets::Subscribed;
 use super::stored::Record;
 use super::turn::require;
 use super::{Cause, Committer, Text, Turn};
@@ -74,8 +75,8 @@ pub struct ConsumerGroup {
     target_epoch: i32,
     assigned: Timestamp,
     members: BTreeMap<Text, Member>,
-    /// The member id of each static member.
-    instances: BTreeMap<Text, Text>,
+
+    instances: Instances,
     /// How many members hold each partition. More than one only if a classic leader has had it so.
     held: FxHashMap<PartitionKey, u32>,
     subscriptions: Subscriptions,
@@ -123,6 +124,7 @@ impl ConsumerGroup {
     /// A member that is behind may commit what it has had since before that epoch (KIP-1251).
     pub fn check_commit(
         &self,
+        turn: &Turn<'_>,
         committer: &Committer,
         mut partitions: impl Iterator<Item = PartitionKey>,
     ) -> Result<(), Failure> {
@@ -130,13 +132,19 @@ impl ConsumerGroup {
             return Ok(());
         }
         let member @ Member { holding, .. } = self.member(&committer.member_id)?;
-        if member.profile.classic.is_none() && committer.version < FIRST_WITH_MEMBER_EPOCH {
+        if member.profile.classic.is_none()
+            && !committer.knows_member_epochs
+            && turn.transaction.is_none()
+        {
             return Err(ErrorCode::UnsupportedVersion.into());
         }
         let had_it =
             |key| holding.held_since(key).is_some_and(|since| since <= committer.generation);
         match committer.generation {
             epoch if epoch < holding.epoch && partitions.all(had_it) => Ok(()),
+            epoch if epoch != holding.epoch && !committer.knows_member_epochs => {
+                Err(ErrorCode::IllegalGeneration.into())
+            }
             epoch => Ok(member.check_epoch(epoch)?),
         }
     }
@@ -195,13 +203,8 @@ impl ConsumerGroup {
         self.members.get_mut(id).expect("it has been identified")
     }
 
-    /// A static member that comes with an old id has been replaced.
     fn identify(&self, id: &Text, instance: Option<&Text>) -> Result<&Member, ErrorCode> {
-        match instance.map(|instance| self.instances.get(instance)) {
-            Some(None) => Err(ErrorCode::UnknownMemberId),
-            Some(Some(current)) if current != id => Err(ErrorCode::FencedInstanceId),
-            _ => self.member(id),
-        }
+        self.instances.check(id, instance).and_then(|()| self.member(id))
     }
 
     /// Adds the member or brings it up to date, in the place of the `earlier` one if there is one.
@@ -296,13 +299,12 @@ impl ConsumerGroup {
         let earlier =
             self.members.remove(&id).inspect(|Member { profile, subscription, .. }| {
                 self.subscriptions.remove(*subscription);
-                profile.instance_id.as_ref().and_then(|instance| self.instances.remove(instance));
+                self.instances.remove(profile.instance_id.as_ref());
                 profile.classic.iter().for_each(|classic| self.support.remove(&classic.protocols));
                 self.size_bytes -= profile.size_bytes(&id);
             });
         if let Some((subscription, profile)) = profile {
-            self.instances
-                .extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
+            self.instances.add(profile.instance_id.as_ref(), &id);
             profile.classic.iter().for_each(|classic| self.support.add(&classic.protocols));
             self.size_bytes += profile.size_bytes(&id);
             self.members

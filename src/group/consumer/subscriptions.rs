@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
-use regex::{Regex, RegexBuilder};
 use rustc_hash::FxBuildHasher;
 use slab::Slab;
 
 use crate::controller::Image;
+use crate::coordination::compile_pattern;
 use crate::group::turn::require;
 use crate::group::{Text, Turn, keep};
 use crate::protocol::{ErrorCode, Failure};
@@ -15,7 +15,6 @@ use crate::storage::TopicId;
 
 /// Each is matched against every topic's name whenever the topics change.
 const MAX_PATTERNS: usize = 100;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subscription {
@@ -120,50 +119,12 @@ impl Subscriptions {
 
 impl Subscription {
     fn look_up(&self, image: &Image) -> Topics {
-        let regex = Some(&self.pattern).filter(|it| !it.is_empty()).and_then(|it| compile(it).ok());
+        let regex =
+            Some(&self.pattern).filter(|it| !it.is_empty()).and_then(|it| compile_pattern(it).ok());
         let matching = regex
             .iter()
             .flat_map(|regex| image.topics.values().filter(|it| regex.is_match(&it.name)));
         let named = self.names.iter().filter_map(|name| image.topic_named(name));
         named.chain(matching).map(|topic| (topic.id, topic.partitions.len() as u32)).collect()
-    }
-}
-
-/// Kafka's syntax is RE2's, which differs from this crate's in having `\Q…\E` for literal text.
-pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    let (mut translated, mut rest) = (String::new(), pattern);
-    while let Some((before, after)) = rest.split_once('\\') {
-        translated += before;
-        if let Some(quoted) = after.strip_prefix('Q') {
-            let literal;
-            (literal, rest) = quoted.split_once("\\E").unwrap_or((quoted, ""));
-            translated += &regex::escape(literal);
-        } else {
-            let escaped;
-            (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
-            translated.extend(["\\", escaped]);
-        }
-    }
-    translated += rest;
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
-    // By itself first, or it could close the parenthesis that we put around it.
-    build(&translated).and_then(|_| build(&format!("^(?:{translated})$")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::compile;
-
-    #[test]
-    fn a_pattern_matches_whole_names_in_the_syntax_of_kafka() {
-        let matches = |pattern, name| compile(pattern).unwrap().is_match(name);
-        assert!(matches("orders-.*|x", "orders-eu") && !matches("orders|x", "orders-eu"));
-        assert!(matches(r"\Qa.b\E-\d+", "a.b-12") && !matches(r"\Qa.b\E-\d+", "axb-12"));
-        assert!(matches(r"\\Q|\w+", "a_b"));
-        assert!(
-            ["a)(b", "[", r"a\", "(?=a)", "(a{1000}){1000}"]
-                .into_iter()
-                .all(|it| compile(it).is_err())
-        );
     }
 }

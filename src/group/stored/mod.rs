@@ -5,12 +5,13 @@
 
 mod classic;
 mod consumer;
-mod load;
+
 mod offset;
+
+use std::borrow::Cow;
 
 use bytes::{BufMut, BytesMut};
 
-pub use self::load::read_live;
 use super::classic::Snapshot;
 use super::consumer::Change;
 use super::{Commit, Text};
@@ -96,7 +97,7 @@ impl Record {
     }
 
     /// With the id of its group. `None` for a kind that only Kafka writes.
-    fn decode(key: &[u8], value: &[u8]) -> Result<Option<(Text, Self)>, Malformed> {
+    pub fn decode(key: &[u8], value: &[u8]) -> Result<Option<(Text, Self)>, Malformed> {
         let key = &mut Reader { bytes: &mut key.into(), flexible: false };
         let value = &mut Reader { bytes: &mut value.into(), flexible: false };
         let kind = key.i16()?;
@@ -115,4 +116,10 @@ impl Record {
         };
         Ok(Some((group_id, record)))
     }
+}
+
+/// An offset's key has had two numbers.
+pub fn rename(key: &[u8]) -> Cow<'_, [u8]> {
+    let rest = key.strip_prefix(&kind::OLDEST_OFFSET.to_be_bytes());
+    rest.map_or(key.into(), |rest| [&kind::OFFSET.to_be_bytes(), rest].concat().into())
 }

@@ -61,10 +61,16 @@ impl KeyMap {
 }
 
 impl Visitor for KeyMap {
-    fn visit(&mut self, header: Header<'_>, batch: &[u8]) -> Result<ControlFlow<()>, BatchError> {
+    fn visit(
+        &mut self,
+        header: Header<'_>,
+        batch: &[u8],
+        is_aborted: bool,
+    ) -> Result<ControlFlow<()>, BatchError> {
         const KEYS_AT_ONCE: usize = 256;
         let Self { latest, max_keys, range, decompressor, digests } = self;
-        if header.end_offset() <= range.start {
+        if header.end_offset() <= range.start || is_aborted || header.is_control() {
+            range.end = range.end.max(header.end_offset());
             return Ok(ControlFlow::Continue(()));
         }
         let mut records = decompressor.records(batch, MAX_STORED_EXPANDED_BYTES)?.peekable();
@@ -138,7 +144,7 @@ mod tests {
         let batch = builder.build();
         for memory_bytes in (1024..1 << 20).step_by(9973) {
             let mut map = KeyMap::new(Offset(0), memory_bytes, 7);
-            assert!(map.visit(batch.header(), batch.as_bytes()).unwrap().is_break());
+            assert!(map.visit(batch.header(), batch.as_bytes(), false).unwrap().is_break());
             let Sieve { latest, mapped, survivors, .. } = map.into_sieve(Offset(0));
             assert_eq!(mapped.end, Offset(memory_bytes / BYTES_PER_KEY));
 

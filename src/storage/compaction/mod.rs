@@ -5,21 +5,29 @@
 //! [`Rewrite`] takes the place of its originals in a [`swap`].
 
 mod keys;
+mod markers;
 mod rewrite;
 pub mod swap;
 
 use std::ops::ControlFlow;
 
 pub use self::keys::{KeyMap, Sieve};
+pub use self::markers::Markers;
 pub use self::rewrite::Rewrite;
 use super::StorageError;
+use super::aborts::AbortSet;
 use super::scan::Scanner;
 use crate::record::{BatchError, Header};
 use crate::runtime::FileError;
 
 /// Is shown a log's batches, in order.
 pub trait Visitor: Send + 'static {
-    fn visit(&mut self, header: Header<'_>, batch: &[u8]) -> Result<ControlFlow<()>, BatchError>;
+    fn visit(
+        &mut self,
+        header: Header<'_>,
+        batch: &[u8],
+        is_aborted: bool,
+    ) -> Result<ControlFlow<()>, BatchError>;
 
     /// Ends a step, and returns how much that has written.
     fn flush(&mut self) -> Result<usize, FileError> {
@@ -38,6 +46,7 @@ pub enum Stop {
 /// Shows `visitor` about `step_bytes` of batches. Also returns how much was read and written.
 pub fn step(
     scanner: &mut Scanner,
+    aborted: &AbortSet,
     visitor: &mut impl Visitor,
     step_bytes: usize,
 ) -> Result<(Stop, usize), StorageError> {
@@ -48,7 +57,8 @@ pub fn step(
             break;
         };
         read_bytes += batch.len();
-        if visitor.visit(header, batch).map_err(|error| scanner.unusable(error))?.is_break() {
+        let flow = visitor.visit(header, batch, aborted.covers(header));
+        if flow.map_err(|error| scanner.unusable(error))?.is_break() {
             stop = Stop::HadEnough;
         }
     }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use crate::record::Offset;
 use crate::runtime::{DirEntry, Disk, FileError};
-use crate::storage::layout::{self, LOG, OFFSET_INDEX, PartitionDir, TIME_INDEX};
+use crate::storage::layout::{self, ABORT_INDEX, LOG, OFFSET_INDEX, PartitionDir, TIME_INDEX};
 
 const SWAP: &str = ".swap";
 
@@ -46,7 +46,7 @@ fn finish(disk: &Disk, directory: &PartitionDir, offsets: &Range<Offset>) -> Res
     names.blocking_sync()?;
     for entry in disk.list(directory.path())? {
         let is_outdated = layout::parse_name(&entry.name).is_some_and(|(base, extension)| {
-            let is_index = [OFFSET_INDEX, TIME_INDEX].contains(&extension);
+            let is_index = [OFFSET_INDEX, TIME_INDEX, ABORT_INDEX].contains(&extension);
             offsets.contains(&base) && (is_index || extension == LOG && base > offsets.start)
         });
         if is_outdated {

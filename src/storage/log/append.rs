@@ -11,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Log, State, wall_clock};
 use crate::config::TimestampType;
-use crate::record::{Batch, Header, Offset, Timestamp};
+use crate::record::{Batch, Header, Marker, Offset, Timestamp};
 use crate::runtime::{Chunks, File, FileError, spawn};
 use crate::storage::StorageError;
 use crate::storage::contents::{Contents, Mark};
@@ -91,7 +91,10 @@ impl Log {
         }
         let mut state = self.state.borrow_mut();
         let base_offset = state.contents.end().offset;
-        if let Some(original) = state.contents.producers.check(batch.header(), base_offset)? {
+        let marker = Marker::parse(batch.header(), batch.as_bytes());
+        if let Some(original) =
+            state.contents.producers.check(batch.header(), marker, base_offset)?
+        {
             return Ok((original, None));
         }
         let time = wall_clock();
@@ -103,7 +106,13 @@ impl Log {
             state.contents.roll(time);
         }
         let (start, end_offset) = (state.contents.end(), batch.header().end_offset());
-        state.contents.add(batch.header(), self.config().index_interval_bytes, time);
+        state.contents.add(
+            batch.header(),
+            batch.as_bytes(),
+            self.config().index_interval_bytes,
+            time,
+        );
+
         let bytes = batch.into_bytes();
         self.enqueue(&mut state, start, bytes.clone());
         drop(state);
@@ -194,6 +203,9 @@ impl Log {
     fn finish(self: &Rc<Self>, write: Write) {
         let before = std::mem::replace(&mut self.state.borrow_mut().writer.written, write.end);
         assert_eq!(before.offset, write.start.offset, "{} has a gap", self.id);
+        if let State { committed: None, contents, .. } = &mut *self.state.borrow_mut() {
+            contents.producers.transactions.settle(write.end.offset);
+        }
         if before.segment != write.end.segment {
             self.start_checkpoint();
         }

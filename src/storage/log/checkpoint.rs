@@ -6,6 +6,7 @@ use super::{Log, State};
 use crate::record::Offset;
 use crate::runtime::{Disk, FileError, Open, spawn, unblock};
 use crate::storage::StorageError;
+use crate::storage::aborts::{self, Aborted};
 use crate::storage::epochs::Epochs;
 use crate::storage::index::IndexUpdate;
 use crate::storage::layout::{LOG, PartitionDir, SNAPSHOT};
@@ -44,6 +45,7 @@ impl Saved {
 struct Derived {
     end: Offset,
     indexes: Vec<IndexUpdate>,
+    aborts: Vec<(Offset, Vec<Aborted>)>,
     /// The segments that have been closed, and their sizes.
     closed: Vec<(Offset, u64)>,
     epochs: Option<Epochs>,
@@ -109,6 +111,8 @@ impl Log {
             (derived.end, derived.epochs.clone(), self.state.borrow().saved.unsaved_bytes);
         let updates: Vec<_> =
             derived.indexes.iter().map(|update| (update.base, update.counts)).collect();
+        let abort_counts: Vec<_> =
+            derived.aborts.iter().map(|(base, list)| (*base, list.len())).collect();
         let (closed_count, outdated) = (derived.closed.len(), derived.outdated_snapshots.clone());
         self.flush().await?;
         self.sync_in_segments(end).await?;
@@ -117,10 +121,16 @@ impl Log {
         let directory = self.directory.clone();
         self.judge(unblock(move |disk| derived.save(disk, &directory)).await)?;
 
+        for (base, count) in abort_counts {
+            self.with_segment(base, |segment| segment.saved_aborts = Some(count))?;
+        }
         for (number, (base, counts)) in updates.into_iter().enumerate() {
             let index = self.with_segment(base, |segment| {
                 segment.saved_entries = counts;
-                segment.index.take_if(|_| number < closed_count)
+                segment
+                    .index
+                    .take_if(|_| number < closed_count)
+                    .inspect(|_| segment.aborted = Vec::new())
             })?;
             if let Some(index) = index {
                 let memory_bytes = index.memory_bytes();
@@ -161,6 +171,10 @@ impl Log {
             indexes: unsaved()
                 .map(|(segment, index)| index.update_since(segment.saved_entries))
                 .collect(),
+            aborts: unsaved()
+                .filter(|(segment, _)| segment.saved_aborts != Some(segment.aborted.len()))
+                .map(|(segment, _)| (segment.base, segment.aborted.clone()))
+                .collect(),
             closed: closed.map(|segment| (segment.base, segment.size_bytes)).collect(),
             epochs: (contents.epochs != saved.epochs).then(|| contents.epochs.clone()),
             producers: contents.producers.encode(),
@@ -179,6 +193,9 @@ impl Derived {
             disk.open(&directory.file(base, LOG), Open::Existing)?.blocking_truncate(size_bytes)?;
         }
         self.indexes.into_iter().try_for_each(|update| update.save(disk, directory))?;
+        self.aborts
+            .iter()
+            .try_for_each(|(base, list)| aborts::save(disk, directory, *base, list))?;
         if let Some(epochs) = self.epochs {
             disk.replace(&directory.epochs_file(), epochs.encode())?;
         }

@@ -9,7 +9,8 @@ use super::{Log, State, wall_clock};
 use crate::record::{HEADER_BYTES, Offset, Timestamp};
 use crate::runtime::{self, Disk, FileError, Open, unblock, unblock_in_background};
 use crate::storage::StorageError;
-use crate::storage::compaction::{self, KeyMap, Rewrite, Stop, Visitor, swap};
+use crate::storage::aborts::{self, AbortSet, Aborted};
+use crate::storage::compaction::{self, KeyMap, Markers, Rewrite, Stop, Visitor, swap};
 use crate::storage::contents::Mark;
 use crate::storage::index::TIME_ENTRY_BYTES;
 use crate::storage::layout::{LOG, PartitionDir};
@@ -62,6 +63,9 @@ impl Log {
         let sieve = unblock_in_background(move |_| keys.into_sieve(purged_end)).await;
         let (clean_end, runs) = (sieve.mapped.end, self.runs_reaching(sieve.mapped.end));
         let sparse_end = runs.last().map_or(clean_end, |run| run.offsets.end);
+        // Only a new `purged_end` makes a replica that has been away start over.
+        let markers =
+            Markers::new(if purged_end > self.purged_end() { purged_end } else { Offset(0) });
         self.save_removals(|removals| {
             removals.sparse_end = removals.sparse_end.max(sparse_end);
             removals.purged_end = removals.purged_end.max(purged_end);
@@ -69,7 +73,8 @@ impl Log {
         .await?;
 
         let remembered = self.state.borrow().contents.producers.remembered_offsets();
-        let mut rewrite = Rewrite::new(sieve, remembered, self.config().index_interval_bytes);
+        let mut rewrite =
+            Rewrite::new(sieve, markers, remembered, self.config().index_interval_bytes);
         let (before_bytes, mut after_bytes) = (runs.iter().map(|it| it.size_bytes).sum::<u64>(), 0);
         for run in runs {
             let segment;
@@ -83,11 +88,13 @@ impl Log {
 
         // Giving back a large map takes milliseconds.
         let (tombstones_end, now) =
-            (unblock_in_background(move |_| rewrite.sieve.tombstones_end).await, wall_clock());
+            (unblock_in_background(move |_| rewrite.tombstones_end()).await, wall_clock());
         self.save_removals(|removals| {
             removals.clean_end = removals.clean_end.max(clean_end);
             removals.forget_tombstones_below(purged_end);
-            tombstones_end.inspect(|&end| removals.note_tombstones(end, now));
+            tombstones_end
+                .filter(|&end| end > purged_end)
+                .inspect(|&end| removals.note_tombstones(end, now));
         })
         .await?;
         tracing::info!(
@@ -154,7 +161,8 @@ impl Log {
             let file =
                 opening.await.or_else(|error| self.with_segment(base, |_| ()).and(Err(error)))?;
             let stop;
-            (visitor, stop) = self.visit_file(file, verifier, end, visitor).await?;
+            let aborted = self.aborted_in(base..end).await?;
+            (visitor, stop) = self.visit_file(file, verifier, end, aborted, visitor).await?;
             next = if stop == Stop::HadEnough { offsets.end } else { end };
         }
         Ok(visitor)
@@ -165,17 +173,21 @@ impl Log {
         file: runtime::File,
         verifier: Verifier,
         end: Offset,
+        aborted: Vec<Aborted>,
         mut visitor: V,
     ) -> Result<(V, Stop), StorageError> {
-        let mut scanner = unblock_in_background(move |_| Scanner::new(file, 0, verifier)).await?;
+        let opening = move |_: &Disk| {
+            Ok::<_, StorageError>((Scanner::new(file, 0, verifier)?, AbortSet::new(&aborted)))
+        };
+        let (mut scanner, mut aborted) = unblock_in_background(opening).await?;
         loop {
             let (started, step_bytes) = (runtime::now(), self.store.allowance().step_bytes);
             let stepping = unblock_in_background(move |_| {
-                let outcome = compaction::step(&mut scanner, &mut visitor, step_bytes)?;
-                Ok::<_, StorageError>((scanner, visitor, outcome))
+                let outcome = compaction::step(&mut scanner, &aborted, &mut visitor, step_bytes)?;
+                Ok::<_, StorageError>((scanner, aborted, visitor, outcome))
             });
             let (stop, moved_bytes);
-            (scanner, visitor, (stop, moved_bytes)) = stepping.await?;
+            (scanner, aborted, visitor, (stop, moved_bytes)) = stepping.await?;
             self.pace(started, moved_bytes).await?;
             match stop {
                 Stop::Pause => {}
@@ -241,11 +253,14 @@ impl Log {
         let index = std::sync::Arc::new(successor.index.take().expect("it was just built"));
         let swap = move |disk: &Disk, directory: &PartitionDir| {
             swap::carry_out(disk, directory, &offsets)?;
+            aborts::save(disk, directory, offsets.start, &[])
+                .or_else(FileError::unless_shortage)?;
             index.save_whole(disk, directory)
         };
         self.change_files(&self.store.chores, self.uncache(originals.clone()), swap).await?;
 
-        let State { contents, writer, syncer, .. } = &mut *self.state.borrow_mut();
+        let State { contents, writer, syncer, swaps, .. } = &mut *self.state.borrow_mut();
+        *swaps += 1;
         let end =
             Mark { offset: successor.end, segment: successor.base, position: successor.size_bytes };
         let marks = syncer.marks().into_iter().chain([&mut writer.written]);

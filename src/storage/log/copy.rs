@@ -32,7 +32,7 @@ impl Log {
         state.contents.epochs.forget_from(state.contents.end().offset);
         let (mut start, interval_bytes) =
             (state.contents.end(), self.config().index_interval_bytes);
-        for (header, _) in Batches::new(&bytes.clone()).map_while(Result::ok) {
+        for (header, batch) in Batches::new(&bytes.clone()).map_while(Result::ok) {
             if self.must_roll(&state.contents, header, now) {
                 let run_bytes = (state.contents.end().position - start.position) as usize;
                 if run_bytes > 0 {
@@ -41,7 +41,7 @@ impl Log {
                 state.contents.roll(now);
                 start = state.contents.end();
             }
-            state.contents.add(header, interval_bytes, now);
+            state.contents.add(header, batch, interval_bytes, now);
         }
         if !bytes.is_empty() {
             self.enqueue(state, start, bytes);

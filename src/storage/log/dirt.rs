@@ -114,7 +114,7 @@ impl Log {
     }
 
     fn reserves(&self) -> Reserves {
-        let limit = self.state.borrow().committed_below(self.durable_offset());
+        let limit = self.stable_offset().min(self.durable_offset());
         let Some(steward) = self.steward.get() else {
             return Reserves { records_from: limit, tombstones_from: limit };
         };

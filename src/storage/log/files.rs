@@ -140,6 +140,7 @@ impl Log {
         let keys = state.contents.segments.range(segments).map(|segment| (self.key, segment.base));
         let remove = |key| {
             caches.indexes.remove(key);
+            caches.aborts.remove(key);
             caches.files.remove(key)
         };
         keys.filter_map(remove).collect()

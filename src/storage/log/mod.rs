@@ -15,6 +15,7 @@ mod removal;
 mod reopen;
 mod retention;
 mod search;
+mod stable;
 mod sync;
 mod tail;
 
@@ -41,7 +42,7 @@ use super::removals::Removals;
 use super::store::Shared;
 use super::{PartitionId, StorageError};
 use crate::config::TopicConfig;
-use crate::record::{LeaderEpoch, Offset, Timestamp};
+use crate::record::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use crate::runtime::{self, FileError, Instant, Mutex, Notify};
 
 const RETRY_AFTER_SHORTAGE: Duration = Duration::from_millis(250);
@@ -79,6 +80,8 @@ struct State {
     /// While retention removes files, where the first of them starts.
     removing_from: Option<Offset>,
     pins: Pins,
+    /// How many times compaction has replaced segments.
+    swaps: u64,
     /// A pass that has failed is not tried again at once.
     compacts_after: Instant,
     /// The shortage that the writer, the syncer or both are waiting out.
@@ -110,6 +113,7 @@ impl Log {
             wanted_start: None,
             removing_from: None,
             pins: Pins::default(),
+            swaps: 0,
             compacts_after: Instant::default(),
             shortages: Vec::new(),
             committed: None,
@@ -152,6 +156,10 @@ impl Log {
         self.state.borrow().contents.producers.active()
     }
 
+    pub fn producer(&self, id: ProducerId) -> Option<super::ActiveProducer> {
+        self.state.borrow().contents.producers.get(id)
+    }
+
     /// Of all its segments, with what is yet to be written.
     pub fn size_bytes(&self) -> u64 {
         self.state.borrow().contents.segments.iter().map(|segment| segment.size_bytes).sum()
@@ -192,7 +200,9 @@ impl Log {
     /// From now on, retention spares all from `offset` on, and a cut there is quick. Checkpoints
     /// save it.
     pub fn set_committed_offset(&self, offset: Offset) {
-        self.state.borrow_mut().committed = Some(offset);
+        let State { committed, contents, .. } = &mut *self.state.borrow_mut();
+        *committed = Some(offset);
+        contents.producers.transactions.settle(offset);
     }
 
     /// Stamps appends with `epoch` from now on, and notes where it starts.

@@ -117,6 +117,7 @@ impl Log {
             next = next + slice.record_count;
             slice = Box::pin(self.slice_to_copy(next, limits)).await?;
         }
+        slice.record_count += next - from;
         Ok(slice)
     }
 

@@ -45,7 +45,7 @@ impl Log {
         let start = self.state.borrow().wanted_start.unwrap_or_default().max(self.start_offset());
         let deletes = config.cleanup_policy.contains(&CleanupPolicy::Delete);
         let settled = self.state.borrow().committed_below(self.settled_offset());
-        let segments = &self.state.borrow().contents.segments;
+        let (stable, segments) = (self.stable_offset(), &self.state.borrow().contents.segments);
         let mut total_bytes = self.size_bytes();
         let deletable =
             segments.iter().take_while(|segment| segment.size_bytes > 0 && segment.end <= settled);
@@ -54,7 +54,7 @@ impl Log {
             let is_too_old =
                 config.retention.is_some_and(|limit| segment.newest_time() < now.before(limit));
             let is_too_much = config.retention_bytes.is_some_and(|limit| total_bytes >= limit);
-            segment.end <= start || deletes && (is_too_old || is_too_much)
+            segment.end <= start || deletes && segment.end <= stable && (is_too_old || is_too_much)
         });
         expired.count()
     }

@@ -13,6 +13,7 @@ use super::groups::{self, Groups};
 use super::load::Load;
 use super::repair::Damage;
 use super::traffic::{Traffic, meddle};
+use super::transactions::Bank;
 use super::{Cluster, change_voters, isolate};
 use crate::seeds;
 
@@ -72,6 +73,7 @@ const FAULTS: [Fault; 19] = {
 enum Clients {
     Producers,
     Groups,
+    Transactions,
 }
 
 #[derive(Debug, Default)]
@@ -104,6 +106,11 @@ fn groups_keep_their_promises_through_random_faults_and_settle() {
     run(3, Clients::Groups, seeds(40));
 }
 
+#[test]
+fn transactions_are_all_or_nothing_through_random_faults_and_never_hang() {
+    run(3, Clients::Transactions, seeds(30));
+}
+
 /// `voters` is how many found the cluster. It has up to two observers, and changes from there.
 fn run(voters: u32, clients: Clients, seeds: impl Iterator<Item = u64>) {
     if let Ok(log) = std::env::var("LOG") {
@@ -129,6 +136,7 @@ struct Chaos {
     /// One of these, from when the cluster has first settled.
     traffic: Option<Traffic>,
     groups: Option<Groups>,
+    bank: Option<Bank>,
     rng: fastrand::Rng,
     tally: Tally,
     /// Requests to change the voters or a partition, made in this round.
@@ -165,6 +173,7 @@ impl Chaos {
             clients,
             traffic: None,
             groups: None,
+            bank: None,
             rng,
             tally,
             changes,
@@ -188,6 +197,11 @@ impl Chaos {
             self.load.start(&self.cluster, pause);
             self.traffic.iter_mut().for_each(|traffic| traffic.start(&self.cluster, pause));
             self.groups.iter().for_each(|groups| groups.set_stormy(true));
+            if let Some(bank) = &mut self.bank {
+                bank.start(&self.cluster);
+                // So that the first fault finds transactions at every stage.
+                sleep(4 * pause).await;
+            }
             for _ in 0..FAULTS_A_ROUND {
                 let fault = *self.rng.choice(&mix).unwrap();
                 if self.inflict(fault).await.is_some() {
@@ -199,9 +213,10 @@ impl Chaos {
             self.heal().await;
             self.load.verify(&self.cluster).await;
         }
-        let Self { cluster, mut tally, traffic, groups, .. } = self;
+        let Self { cluster, mut tally, traffic, groups, bank, .. } = self;
         tally.acknowledged += traffic.map_or(0, |traffic| traffic.acknowledged_count());
         tally.acknowledged += groups.map_or(0, |groups| groups.confirmed_count());
+        tally.acknowledged += bank.map_or(0, |bank| bank.committed_count());
         tally.seeds += 1;
         tally.steps += cluster.world.steps();
         tally.commits += cluster.seen().witness.length();
@@ -251,7 +266,9 @@ impl Chaos {
             Fault::FailedSync => machine.fail_sync(rng.u64(..8)),
             Fault::Reassignment => {
                 let offsets = self.groups.as_ref().map(|groups| &groups.offsets);
-                let topic = offsets.or_else(|| Some(self.traffic.as_ref()?.any_topic(cluster)))?;
+                let topic = offsets
+                    .or_else(|| Some(self.traffic.as_ref()?.any_topic(cluster)))
+                    .or_else(|| Some(self.bank.as_ref()?.any_topic(cluster)))?;
                 self.changes.push(meddle(cluster, topic, other));
             }
             Fault::Wipe | Fault::DamagedLog | Fault::DamagedReplica => {
@@ -349,15 +366,18 @@ impl Chaos {
         self.load.stop();
         self.traffic.iter_mut().for_each(Traffic::stop);
         self.groups.iter().for_each(|groups| groups.set_stormy(false));
+        self.bank.iter_mut().for_each(Bank::stop);
         cluster.settle().await;
         futures_util::future::join_all(self.changes.drain(..)).await;
         // Long enough for what was delayed to arrive, and for any fencing that was due.
         sleep(Duration::from_millis(500)).await;
         cluster.settle().await;
         cluster.until_all_in_sync().await;
-        match (&self.traffic, &self.groups, self.clients) {
+        match (&self.traffic, &self.groups, &self.bank, self.clients) {
             (Some(traffic), ..) => traffic.verify(cluster).await,
-            (_, Some(groups), _) => groups.verify(cluster).await,
+            (_, Some(groups), ..) => groups.verify(cluster).await,
+            (.., Some(bank), _) => bank.verify(cluster).await,
+            (.., Clients::Transactions) => self.bank = Some(Bank::open(cluster).await),
             (.., Clients::Producers) => self.traffic = Some(Traffic::new(cluster).await),
             (.., Clients::Groups) => self.groups = Some(Groups::start(cluster).await),
         }

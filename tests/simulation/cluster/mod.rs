@@ -10,6 +10,7 @@ mod replicas;
 mod stories;
 mod table;
 mod traffic;
+mod transactions;
 #[path = "../../zab/witness.rs"]
 mod witness;
 

@@ -5,6 +5,7 @@ mod cuts;
 mod faults;
 mod model;
 mod stories;
+mod transactions;
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -288,20 +288,10 @@ fn every_version_describes_the_cluster() {
 #[test]
 fn what_is_not_built_is_refused_and_never_ignored() {
     unlike_kafka(async |mut client| {
-        for version in 1..=6 {
-            let of_transactions = FindCoordinatorRequest::default().with_key_type(1);
-            let request = if version < 4 {
-                of_transactions.with_key(text("orders"))
-            } else {
-                of_transactions.with_coordinator_keys(vec![text("orders")])
-            };
-            let response = client.call(&request, version).await;
-            let code = response
-                .coordinators
-                .first()
-                .map_or(response.error_code, |coordinator| coordinator.error_code);
-            assert_eq!(error(code), Some(CoordinatorNotAvailable));
-        }
+        let of_share_groups = FindCoordinatorRequest::default().with_key_type(2);
+        let response =
+            client.call(&of_share_groups.with_coordinator_keys(vec![text("orders")]), 6).await;
+        assert_eq!(error(response.coordinators[0].error_code), Some(CoordinatorNotAvailable));
         let tiered = new_topic("new", 1, &[("remote.storage.enable", "true")]);
         assert_eq!(error(client.try_create(tiered).await.unwrap().error_code), Some(InvalidConfig));
     });

@@ -14,6 +14,7 @@ mod partitions;
 mod produce;
 pub mod removal;
 pub mod settings;
+mod transactions;
 
 use ringwater::runtime::{self, DriverChoice, sim};
 

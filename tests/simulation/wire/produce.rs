@@ -221,7 +221,10 @@ fn what_kafka_would_store_or_fail_on_obscurely_is_refused_clearly() {
             (bomb, InvalidRecord),
             (resealed(batch(&["a", "b"]), |bytes| bytes[64] = 2), InvalidRecord),
             (resealed(batch(&["not gzip"]), |bytes| bytes[22] |= 1), InvalidRecord),
-            (resealed(sequenced(1, 0, 0), |bytes| bytes[22] |= 1 << 4), InvalidTxnState),
+            (
+                resealed(batch(&["of nobody's transaction"]), |bytes| bytes[22] |= 1 << 4),
+                InvalidRecord,
+            ),
             (sequenced(1, 0, 1), OutOfOrderSequenceNumber),
         ] {
             let answer = client.produce(&topic, 0, bad).await;

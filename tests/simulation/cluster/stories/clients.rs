@@ -7,7 +7,7 @@ use super::*;
 
 impl Stage {
     /// The value of one series on a node's page.
-    async fn metric(&self, node: u32, series: &str) -> f64 {
+    pub async fn metric(&self, node: u32, series: &str) -> f64 {
         let socket = Socket::connect((self.machine(node).address(), 8080).into()).await.unwrap();
         let request = Bytes::from_static(b"GET /metrics HTTP/1.1\r\n\r\n");
         socket.send([request].into_iter().collect(), false).await.unwrap();

@@ -8,6 +8,7 @@ mod recovery;
 mod removal;
 mod safety;
 mod settings;
+mod transactions;
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -204,8 +205,17 @@ impl Deref for Stage {
 }
 
 async fn create_orders(cluster: &Cluster, replicas: &[u32], settings: Settings<'_>) -> Topic {
+    create_placed(cluster, "orders", replicas, settings).await
+}
+
+async fn create_placed(
+    cluster: &Cluster,
+    name: &str,
+    replicas: &[u32],
+    settings: Settings<'_>,
+) -> Topic {
     let assignment = CreatableReplicaAssignment::default().with_broker_ids(broker_ids(replicas));
-    let request = new_topic("orders", -1, settings).with_assignments(vec![assignment]);
+    let request = new_topic(name, -1, settings).with_assignments(vec![assignment]);
     let created = cluster.client(1).await.try_create(request).await.unwrap();
     assert_eq!(error(created.error_code), None, "{:?}", created.error_message);
     sleep(SECOND / 4).await;

@@ -1,27 +1,33 @@
-//! What a partition remembers of idempotent producers, and Kafka's `.snapshot` file.
+//! What a partition remembers of idempotent and transactional producers.
+
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
-
+use super::aborts::Aborted;
+use super::transactions::Transactions;
 use super::{Appended, StorageError};
-use crate::record::{Header, Offset, Producer, ProducerId, Timestamp, checksum};
+use crate::record::{Header, Marker, Offset, Producer, ProducerId, Timestamp};
 
 /// A producer has at most this many batches in flight, so it repeats no older one.
 const REMEMBERED_BATCHES: usize = 5;
 
-const SNAPSHOT_VERSION: i16 = 1;
-const SNAPSHOT_ENTRY_BYTES: usize = 46;
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Producers(BTreeMap<ProducerId, History>);
+pub struct Producers {
+    histories: BTreeMap<ProducerId, History>,
+    pub transactions: Transactions,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct History {
     epoch: i16,
-    /// Oldest first, and never empty.
+    /// Of this epoch, oldest first. There is none if a marker began it.
     batches: VecDeque<Sent>,
+    /// By the broker's clock, so that a producer of old records does not look idle.
+    appended: Timestamp,
+    /// Of its last marker.
+    coordinator_epoch: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,18 +35,21 @@ struct Sent {
     last_sequence: i32,
     last_offset: Offset,
     offset_delta: u32,
-    /// By the broker's clock, so that a producer of old records does not look idle.
     appended: Timestamp,
 }
 
-/// An idempotent producer, as of its last batch.
+/// A producer, as of its last batch or marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ActiveProducer {
     pub id: ProducerId,
     pub epoch: i16,
-    pub last_sequence: i32,
+    /// `None` if it has sent nothing in this epoch.
+    pub last_sequence: Option<i32>,
     /// By the broker's clock.
     pub appended: Timestamp,
+    pub coordinator_epoch: Option<i32>,
+    /// The first offset of its open transaction.
+    pub open_since: Option<Offset>,
 }
 
 /// Sequence numbers wrap from `i32::MAX` to 0.
@@ -53,118 +62,113 @@ impl Producers {
     pub fn check(
         &self,
         header: Header<'_>,
+        marker: Option<Marker>,
         log_end: Offset,
     ) -> Result<Option<Appended>, StorageError> {
-        let Some(Producer { id, epoch, base_sequence: found }) = header.producer() else {
+        let Some(producer @ Producer { id, epoch, base_sequence: found }) = header.producer()
+        else {
             return Ok(None);
         };
-        let expected = match self.0.get(&id) {
+        let history = self.histories.get(&id);
+        history.map_or(Ok(()), |history| history.check_epochs(epoch, marker))?;
+        let expected = match history {
+            _ if !producer.is_sequenced() => found,
             // We may have forgotten the producer, unless there never was a record. Then its first
             // batch must have failed, and could never follow if this one were let in.
             None if log_end > Offset(0) => found,
-            None => 0,
-            Some(history) if epoch > history.epoch => 0,
-            Some(history) if epoch < history.epoch => {
-                return Err(StorageError::StaleProducer { current: history.epoch, found: epoch });
+            Some(history) if epoch == history.epoch => {
+                match history.original_of(found, header.last_offset_delta()) {
+                    Some(original) => return Ok(Some(original)),
+                    None => history.last_sequence().map_or(0, |last| sequence_after(last, 1)),
+                }
             }
-            Some(history) => match history.original_of(found, header.last_offset_delta()) {
-                Some(original) => return Ok(Some(original)),
-                None => sequence_after(history.last().last_sequence, 1),
-            },
+            _ => 0,
         };
-        if found == expected {
-            Ok(None)
-        } else {
-            Err(StorageError::OutOfSequence { expected, found })
+        if found != expected {
+            return Err(StorageError::OutOfSequence { expected, found });
         }
+        if !header.is_transactional() && self.transactions.start_of(id).is_some() {
+            return Err(StorageError::OutsideTransaction);
+        }
+        Ok(None)
     }
 
-    /// Accounts for a batch that is in the log.
-    pub fn add(&mut self, header: Header<'_>, now: Timestamp) {
-        let Some(Producer { id, epoch, base_sequence }) = header.producer() else { return };
-        let sent = Sent {
+    /// Accounts for a batch that is in the log, and returns the transaction that it aborts.
+    pub fn add(
+        &mut self,
+        header: Header<'_>,
+        marker: Option<Marker>,
+        now: Timestamp,
+    ) -> Option<Aborted> {
+        let producer @ Producer { id, epoch, base_sequence } = header.producer()?;
+        let appended = if header.is_log_append_time() { header.max_timestamp() } else { now };
+        let sent = producer.is_sequenced().then(|| Sent {
             last_sequence: sequence_after(base_sequence, header.last_offset_delta()),
             last_offset: header.last_offset(),
             offset_delta: header.last_offset_delta(),
-            appended: if header.is_log_append_time() { header.max_timestamp() } else { now },
-        };
-        self.remember(id, epoch, sent);
+            appended,
+        });
+        let history = self.histories.entry(id).or_default();
+        history.add(epoch, sent, appended, marker.map(|marker| marker.coordinator_epoch));
+        self.transactions.add(header, marker)
+    }
+
+    pub fn get(&self, id: ProducerId) -> Option<ActiveProducer> {
+        let history @ &History { epoch, appended, coordinator_epoch, .. } =
+            self.histories.get(&id)?;
+        let (last_sequence, open_since) = (history.last_sequence(), self.transactions.start_of(id));
+        Some(ActiveProducer { id, epoch, last_sequence, appended, coordinator_epoch, open_since })
     }
 
     pub fn active(&self) -> Vec<ActiveProducer> {
-        let describe = |(&id, history): (_, &History)| {
-            let Sent { last_sequence, appended, .. } = *history.last();
-            ActiveProducer { id, epoch: history.epoch, last_sequence, appended }
-        };
-        self.0.iter().map(describe).collect()
+        self.histories.keys().filter_map(|&id| self.get(id)).collect()
     }
 
     /// The last offset of each batch that a repeat is recognised by.
     pub fn remembered_offsets(&self) -> BTreeSet<Offset> {
-        self.0.values().flat_map(|history| &history.batches).map(|sent| sent.last_offset).collect()
+        self.histories.values().flat_map(|it| &it.batches).map(|sent| sent.last_offset).collect()
     }
 
     pub fn expire(&mut self, now: Timestamp, after: Duration) {
-        self.0.retain(|_, history| {
-            now.millis_since(history.last().appended) < after.as_millis() as i64
+        self.histories.retain(|&id, history| {
+            history.appended > now.before(after) || self.transactions.start_of(id).is_some()
         });
-    }
-
-    /// Kafka writes one entry for each producer. We write one for each remembered batch, oldest
-    /// first, so a reader that keeps the last sees just what Kafka would have written.
-    pub fn encode(&self) -> Vec<u8> {
-        let count: usize = self.0.values().map(|history| history.batches.len()).sum();
-        let mut body = (count as u32).to_be_bytes().to_vec();
-        for (id, history) in &self.0 {
-            for sent in &history.batches {
-                body.put_u64(id.0);
-                body.put_i16(history.epoch);
-                body.put_i32(sent.last_sequence);
-                body.put_u64(sent.last_offset.0);
-                body.put_u32(sent.offset_delta);
-                body.put_i64(sent.appended.0);
-                body.put_i32(-1); // The transaction coordinator's epoch.
-                body.put_i64(-1); // Where an open transaction starts.
-            }
-        }
-        [&SNAPSHOT_VERSION.to_be_bytes()[..], &checksum(&body).to_be_bytes(), &body].concat()
-    }
-
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let is_intact = bytes.try_get_i16().ok()? == SNAPSHOT_VERSION
-            && bytes.try_get_u32().ok()? == checksum(bytes);
-        if !is_intact || bytes.try_get_u32().ok()? as usize * SNAPSHOT_ENTRY_BYTES != bytes.len() {
-            return None;
-        }
-        let mut producers = Self::default();
-        for mut entry in bytes.chunks_exact(SNAPSHOT_ENTRY_BYTES) {
-            let (id, epoch) = (ProducerId(entry.get_u64()), entry.get_i16());
-            let sent = Sent {
-                last_sequence: entry.get_i32(),
-                last_offset: Offset::from_wire(entry.get_i64())?,
-                offset_delta: entry.get_u32(),
-                appended: Timestamp(entry.get_i64()),
-            };
-            producers.remember(id, epoch, sent);
-        }
-        Some(producers)
-    }
-
-    fn remember(&mut self, id: ProducerId, epoch: i16, sent: Sent) {
-        let history = self.0.entry(id).or_default();
-        if std::mem::replace(&mut history.epoch, epoch) != epoch {
-            history.batches.clear();
-        }
-        if history.batches.len() == REMEMBERED_BATCHES {
-            history.batches.pop_front();
-        }
-        history.batches.push_back(sent);
     }
 }
 
 impl History {
-    fn last(&self) -> &Sent {
-        self.batches.back().expect("a producer is known by its batches")
+    fn last_sequence(&self) -> Option<i32> {
+        self.batches.back().map(|sent| sent.last_sequence)
+    }
+
+    fn check_epochs(&self, epoch: i16, marker: Option<Marker>) -> Result<(), StorageError> {
+        match self.coordinator_epoch.zip(marker.map(|marker| marker.coordinator_epoch)) {
+            _ if epoch < self.epoch => {
+                Err(StorageError::StaleProducer { current: self.epoch, found: epoch })
+            }
+            Some((current, found)) if found < current => {
+                Err(StorageError::StaleCoordinator { current, found })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add(
+        &mut self,
+        epoch: i16,
+        sent: Option<Sent>,
+        appended: Timestamp,
+        coordinator_epoch: Option<i32>,
+    ) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.batches.clear();
+        }
+        if sent.is_some() && self.batches.len() == REMEMBERED_BATCHES {
+            self.batches.pop_front();
+        }
+        self.batches.extend(sent);
+        self.appended = appended;
+        self.coordinator_epoch = coordinator_epoch.or(self.coordinator_epoch);
     }
 
     fn original_of(&self, base_sequence: i32, offset_delta: u32) -> Option<Appended> {
@@ -199,11 +203,11 @@ mod tests {
                 .push(Timestamp(1), None, None, &[])
                 .push(Timestamp(1), None, None, &[])
                 .build();
-            if let Some(original) = self.producers.check(batch.header(), self.end)? {
+            if let Some(original) = self.producers.check(batch.header(), None, self.end)? {
                 return Ok(original.base_offset.0);
             }
             batch.stamp(self.end, LeaderEpoch(0));
-            self.producers.add(batch.header(), Timestamp(1000));
+            self.producers.add(batch.header(), None, Timestamp(1000));
             self.end = batch.header().end_offset();
             Ok(batch.header().base_offset().0)
         }

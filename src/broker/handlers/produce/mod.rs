@@ -1,22 +1,23 @@
 //! Produce: check each batch here, append it on its owner, and answer when `acks` is met.
 
-use std::rc::Rc;
+mod append;
 
 use bytes::BytesMut;
 
+use self::append::{Append, append_all, transactional_sender};
 use super::sift;
+use crate::broker::admission::Claim;
 use crate::broker::request::{Answer, Fault, Request};
 use crate::broker::topics::Route;
 use crate::broker::{Shard, ShardId};
-use crate::config::TimestampType;
 use crate::controller::is_internal;
-use crate::metrics::Traffic;
-use crate::protocol::produce::{self, FIRST_WITH_ZSTD, Stored};
+use crate::coordination::Text;
+use crate::protocol::produce::{self, FIRST_TO_ENROL, FIRST_WITH_ZSTD};
 use crate::protocol::{ErrorCode, Failure, Topics};
 use crate::record::{Batch, BatchError, Checker, Codec, Header, Rules, Timestamp};
-use crate::replication::{Acks, Leader, ReplicaError};
-use crate::runtime::{self, Instant, unblock};
-use crate::storage::{Appended, PartitionKey};
+use crate::replication::Acks;
+use crate::runtime::{self, unblock};
+use crate::transaction::{Identity, Protocol};
 
 /// A batch that expands to more than this, or is to be compressed and has more than a sixteenth of
 /// it, is checked on the pool.
@@ -31,25 +32,27 @@ const COMPRESSION_WORK: (usize, usize) = (512 << 10, 128);
 /// The memory that a partition's outcome may take until it is answered.
 const OUTCOME_BYTES: usize = 256;
 
-type Append = (PartitionKey, Batch);
-
 /// Returns once every good batch is on its way to its owner, behind those of earlier requests.
 pub async fn start(mut request: Request, mut body: BytesMut) -> Result<Answer, Fault> {
     let decoded = produce::Request::decode(&mut body, request.version())
         .map_err(|error| request.malformed(error))?;
-    let produce::Request { acks, timeout, topics, partitions } = decoded;
+    let produce::Request { transactional_id, acks, timeout, topics, partitions } = decoded;
     let deadline = runtime::turn_time() + timeout;
     request.charge.add(partitions.len() * OUTCOME_BYTES);
     let indexes: smallvec::SmallVec<[i32; 4]> =
         partitions.iter().map(|&(index, _)| index).collect();
-    let (acks, checked) = match parse_acks(acks) {
+    let (acks, mut checked) = match parse_acks(acks) {
         Some(acks) => (acks, check_all(&request, &topics, partitions).await),
         None => (Acks::Leader, vec![Err(ErrorCode::InvalidRequiredAcks.into()); partitions.len()]),
     };
+    let claim = claim(transactional_id, request.version(), &checked).unwrap_or_else(|failure| {
+        checked.fill_with(|| Err(failure.clone()));
+        None
+    });
     let (appends, gaps) = sift(checked);
     let outcomes = request
         .shard()
-        .scatter(appends, move |owner, appends| append_all(owner, appends, acks, deadline));
+        .scatter(appends, move |owner, appends| append_all(owner, appends, claim, acks, deadline));
 
     Ok(Box::pin(async move {
         let outcomes: Vec<_> = gaps.fill(outcomes.await).collect();
@@ -82,6 +85,31 @@ fn parse_acks(acks: i16) -> Option<Acks> {
         -1 => Some(Acks::All),
         _ => None,
     }
+}
+
+/// The transaction that the request's batches are part of, if any is.
+fn claim(
+    id: Option<Text>,
+    version: i16,
+    checked: &[Result<(ShardId, Append), Failure>],
+) -> Result<Option<Claim>, Failure> {
+    let mut senders =
+        checked.iter().flatten().filter_map(|(_, (_, batch))| transactional_sender(batch));
+    let Some(first) = senders.next() else { return Ok(None) };
+    let id = id.ok_or_else(|| {
+        Failure::new(
+            ErrorCode::TransactionalIdAuthorizationFailed,
+            "the request names no transactional id",
+        )
+    })?;
+    if senders.any(|other| (other.id, other.epoch) != (first.id, first.epoch)) {
+        return Err(Failure::new(
+            ErrorCode::InvalidProducerIdMapping,
+            "the request has batches of several transactions",
+        ));
+    }
+    let producer = Identity { id: first.id, epoch: first.epoch };
+    Ok(Some(Claim { id, producer, protocol: Protocol::of(version, FIRST_TO_ENROL) }))
 }
 
 async fn check_all(
@@ -127,9 +155,6 @@ async fn check(
     if codec == Codec::Zstd && request.version() < FIRST_WITH_ZSTD {
         return Err(ErrorCode::UnsupportedCompressionType.into());
     }
-    if header.is_transactional() {
-        return Err(Failure::new(ErrorCode::InvalidTxnState, "this release has no transactions"));
-    }
     Ok((owner, (partition, check_records(request.shard(), bytes, codec, rules).await?)))
 }
 
@@ -165,60 +190,4 @@ async fn check_records(
         unblock(move |_| Checker::default().check(&mut bytes, &rules)).await
     })
     .await
-}
-
-/// An append that a leader has made, or has refused.
-type Started = (Rc<Leader>, Result<Appended, ReplicaError>);
-
-/// On the owner: appends now, and waits later.
-fn append_all(
-    owner: &Rc<Shard>,
-    appends: Vec<Append>,
-    acks: Acks,
-    deadline: Instant,
-) -> impl Future<Output = Vec<Result<Stored, Failure>>> + use<> {
-    let started: Vec<_> = appends
-        .into_iter()
-        .map(|(partition, batch)| append(owner, partition, batch, acks))
-        .collect();
-    async move {
-        let mut outcomes = Vec::with_capacity(started.len());
-        for append in started {
-            outcomes.push(match append {
-                Ok(started) => acknowledge(started, acks, deadline).await.map_err(Into::into),
-                Err(failure) => Err(failure),
-            });
-        }
-        outcomes
-    }
-}
-
-fn append(owner: &Shard, key: PartitionKey, batch: Batch, acks: Acks) -> Result<Started, Failure> {
-    let topics = owner.topics.borrow();
-    let (route, partition) = topics.local(key)?;
-    let leader = partition.leader()?;
-    let (end_before, bytes_in) = (leader.log().end_offset(), batch.as_bytes().len() as u64);
-    let outcome = leader.append(batch, acks);
-    if let messages_in @ 1.. = leader.log().end_offset() - end_before {
-        route.count(Traffic { messages_in, bytes_in, ..Traffic::default() });
-    }
-    Ok((leader, outcome))
-}
-
-async fn acknowledge(
-    (leader, outcome): Started,
-    acks: Acks,
-    deadline: Instant,
-) -> Result<Stored, ReplicaError> {
-    if matches!(outcome, Err(ReplicaError::HandingOver)) {
-        leader.handed_over(deadline).await;
-    }
-    let (appended, log) = (outcome?, leader.log());
-    leader.acknowledged(appended.end_offset, acks, deadline).await?;
-    Ok(Stored {
-        base_offset: appended.base_offset,
-        log_append_time: (log.config().timestamp_type == TimestampType::LogAppendTime)
-            .then_some(appended.time),
-        log_start_offset: log.start_offset(),
-    })
 }
