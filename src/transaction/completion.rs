@@ -15,6 +15,7 @@ use crate::runtime::{self, timeout_at};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
+const WARN_AFTER: Duration = Duration::from_secs(30);
 /// Work on many ids lets the shard take a turn after this many.
 const IDS_AT_ONCE: usize = 256;
 
@@ -30,6 +31,7 @@ impl Coordinator {
             protocol,
         };
         let (mut unmarked, mut pause) = (std::mem::take(&mut transaction.partitions), FIRST_PAUSE);
+        let mut warn_at = Some(runtime::turn_time() + WARN_AFTER);
         loop {
             // Until the decision is committed, a successor may come to the other.
             if self.ledger.loaded().await.is_ok() && self.committed(&id).await.is_ok() {
@@ -40,6 +42,14 @@ impl Coordinator {
                 }
             }
             self.cluster()?;
+            if let Some((topic, index)) = unmarked.first()
+                && warn_at.take_if(|at| *at <= runtime::now()).is_some()
+            {
+                tracing::warn!(
+                    "the transaction of {:?} is held up: its marker cannot be written to {topic}-{index}",
+                    &*id
+                );
+            }
             runtime::sleep(pause).await;
             pause = MAX_PAUSE.min(2 * pause);
         }

@@ -158,9 +158,9 @@ impl Coordinator {
             match decision {
                 Decision::Answer(next, answer) => {
                     next.map_or(Ok(()), |next| self.store(id, next))?;
-                    return self.committed(id).await.and(answer);
+                    return self.committed(id).await.and(Ok(answer));
                 }
-                Decision::Fate(answer) => {
+                Decision::Final(answer) => {
                     self.ledger.prove_term()?;
                     return self
                         .ledger

@@ -19,19 +19,14 @@ pub struct Turn<'a> {
 
 pub enum Decision<T> {
     /// Once this is stored, if there is anything to store.
-    Answer(Option<Transaction>, Result<T, ErrorCode>),
-    /// It changes nothing, but tells how a transaction has ended, which a deposed coordinator may not know.
-    Fate(Result<T, ErrorCode>),
+    Answer(Option<Transaction>, T),
+    /// It changes nothing, and is a refusal or tells how a transaction has ended. A deposed
+    /// coordinator may be wrong about either, so it is given only by one that has proved its term.
+    Final(Result<T, ErrorCode>),
     /// Store and complete this, and decide again.
     AbortFirst(Transaction),
     /// Decide again, with a spare id.
     NeedsId,
-}
-
-impl<T> From<Result<T, ErrorCode>> for Decision<T> {
-    fn from(answer: Result<T, ErrorCode>) -> Self {
-        Self::Answer(None, answer)
-    }
 }
 
 impl Turn<'_> {
@@ -40,7 +35,7 @@ impl Turn<'_> {
         let begin = |producer, former| {
             Decision::Answer(
                 Some(Transaction::empty(producer, former, timeout, self.time)),
-                Ok(producer),
+                producer,
             )
         };
         let begin_anew = |former| {
@@ -50,10 +45,10 @@ impl Turn<'_> {
             return begin_anew(None);
         };
         match claimed.filter(|&claimed| claimed != producer) {
-            Some(_) if claimed != former => Err(ErrorCode::ProducerFenced).into(),
+            Some(_) if claimed != former => Decision::Final(Err(ErrorCode::ProducerFenced)),
             // A late repeat, which must not disturb what the producer has done since.
             Some(_) if matches!(state, State::Ongoing | State::CompleteCommit) => {
-                Ok(producer).into()
+                Decision::Final(Ok(producer))
             }
             Some(_) => begin(producer, former),
             None if state == State::Ongoing => self
@@ -77,15 +72,19 @@ impl Turn<'_> {
             {
                 let mut next = current.clone();
                 next.add(partitions, protocol, self.time);
-                Decision::Answer(Some(next), Ok(()))
+                Decision::Answer(Some(next), ())
             }
-            outcome => outcome.map(drop).into(),
+            Ok(_) => Decision::Answer(None, ()),
+            Err(refusal) => Decision::Final(Err(refusal)),
         }
     }
 
     /// Returns those of `partitions` that are not part of the producer's transaction.
     pub fn verify(&self, producer: Identity, partitions: &Partitions) -> Decision<Partitions> {
-        self.of(producer).map(|current| partitions - &current.partitions).into()
+        match self.of(producer).map(|current| partitions - &current.partitions) {
+            Ok(strangers) if strangers.is_empty() => Decision::Answer(None, strangers),
+            answer => Decision::Final(answer),
+        }
     }
 
     /// Returns who the producer is from now on.
@@ -118,12 +117,12 @@ impl Turn<'_> {
                 let Some(mut next) = next else { return Decision::NeedsId };
                 next.prepare(outcome, protocol, self.time);
                 let successor = next.successor();
-                return Decision::Answer(Some(next), Ok(successor));
+                return Decision::Answer(Some(next), successor);
             }
             (_, Ok(_)) if is_second => Err(ErrorCode::InvalidTxnState),
             (_, Ok(current)) => as_before(current),
         };
-        Decision::Fate(answer)
+        Decision::Final(answer)
     }
 
     /// For the transaction that began at `started`, if that is still ongoing.
@@ -131,10 +130,11 @@ impl Turn<'_> {
         let Some(current) =
             self.current.filter(|it| it.state == State::Ongoing && it.started == started)
         else {
-            return Ok(()).into();
+            return Decision::Answer(None, ());
         };
-        self.fence(current, false)
-            .map_or(Decision::NeedsId, |next| Decision::Answer(Some(next), Ok(())))
+        let may_recover = Protocol::at_level(self.level) == Protocol::Second;
+        self.fence(current, may_recover)
+            .map_or(Decision::NeedsId, |next| Decision::Answer(Some(next), ()))
     }
 
     fn of(&self, producer: Identity) -> Result<&Transaction, ErrorCode> {
@@ -143,13 +143,11 @@ impl Turn<'_> {
         if current.producer == producer { Ok(current) } else { Err(ErrorCode::ProducerFenced) }
     }
 
-    /// Aborts with a new epoch, so that no later write of the old one gets in. Under the first
-    /// protocol the producer cannot go on, unless it has asked for this.
-    fn fence(&self, current: &Transaction, has_asked: bool) -> Option<Transaction> {
-        let (mut next, protocol) = (self.with_next_epoch(current)?, Protocol::at_level(self.level));
-        next.state = State::PrepareEpochFence;
-        next.former = next.former.filter(|_| has_asked || protocol == Protocol::Second);
-        next.prepare(Outcome::Abort, protocol, self.time);
+    /// Aborts with a new epoch, so that no later write of the old one gets in.
+    fn fence(&self, current: &Transaction, may_recover: bool) -> Option<Transaction> {
+        let mut next = self.with_next_epoch(current)?;
+        (next.state, next.former) = (State::PrepareEpochFence, next.former.filter(|_| may_recover));
+        next.prepare(Outcome::Abort, Protocol::at_level(self.level), self.time);
         Some(next)
     }
 

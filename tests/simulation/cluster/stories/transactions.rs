@@ -508,7 +508,7 @@ fn a_write_that_may_yet_be_committed_is_not_refused_for_good() {
 
 /// D13: what it last knew is that the transaction before was committed.
 #[test]
-fn a_deposed_coordinator_neither_confirms_nor_denies_a_commit() {
+fn a_deposed_coordinator_neither_confirms_nor_denies_a_commit_and_fences_nobody() {
     for protocol in [First, Second] {
         sim::run(1, async move |world| {
             let scene = Scene::new(&world, VOTERS, &[A, B, C]).await;
@@ -520,6 +520,9 @@ fn a_deposed_coordinator_neither_confirms_nor_denies_a_commit() {
             sleep(MOMENT).await;
             scene.put(&producer, i32::from(protocol == First), "b=1").await;
             let answer = scene.ask(A, producer.end(Commit)).await.unwrap();
+            assert_eq!(error(answer.error_code), Some(CoordinatorNotAvailable));
+            scene.init(&mut producer, MINUTE_MS).await.unwrap();
+            let answer = scene.ask(A, producer.init(MINUTE_MS)).await.unwrap();
             assert_eq!(error(answer.error_code), Some(CoordinatorNotAvailable));
         });
     }
@@ -595,5 +598,25 @@ fn the_metrics_show_an_open_transaction_and_what_it_holds_back() {
         assert_eq!(figures().await, (1., 7., 2.));
         scene.finish(&mut producer, Commit).await.unwrap();
         assert_eq!(figures().await, (0., 0., 0.));
+    });
+}
+
+/// D11: it would otherwise get the new epoch, as if its own abort had been answered late.
+#[test]
+fn a_zombie_cannot_recover_while_its_successor_waits_for_the_abort() {
+    sim::run(1, async |world| {
+        let scene = Scene::new(&world, &[A, B, C], VOTERS).await;
+        let mut zombie = scene.producer(Second).await;
+        scene.put(&zombie, 0, "zombie=1").await;
+        scene.strand(A);
+        assert_eq!(
+            scene.init(&mut Transactor::new("billing", Second), MINUTE_MS).await,
+            Err(ConcurrentTransactions)
+        );
+        scene.recover().await;
+        assert_eq!(
+            (scene.finish(&mut zombie, Abort).await, scene.init(&mut zombie, MINUTE_MS).await),
+            (Err(ProducerFenced), Err(ProducerFenced))
+        );
     });
 }

@@ -207,7 +207,7 @@ impl Session {
             match code {
                 Some(None) => return Ok(response.unwrap()),
                 Some(Some(code)) if code.is_retriable() || code == ConcurrentTransactions => {}
-                // A deposed leader or coordinator may say any of these without cause.
+
                 Some(Some(
                     code @ (ProducerFenced
                     | InvalidProducerEpoch
