@@ -44,6 +44,16 @@ need_java() {
         -XX:+UseSerialGC -Xmx512M -Dorg.slf4j.simpleLogger.defaultLogLevel=error)
 }
 
+# need_jars ARTIFACT VERSION: puts that part of Kafka, and all it needs, in $peers/ARTIFACT-VERSION.
+need_jars() {
+    local libs=$peers/$1-$2
+    [[ -d $libs ]] && return
+    need mvn maven
+    mvn --batch-mode --quiet --file tests/clients/java/pom.xml dependency:copy-dependencies \
+        -Dpart="$1" -Dpart.version="$2" -DoutputDirectory="$libs.partial" >&2
+    mv "$libs.partial" "$libs"
+}
+
 need_go() {
     need go golang-go
     # From 1.21, Go fetches the toolchain that go.mod asks for. Debian 12's Go needs help.
@@ -58,6 +68,11 @@ need_go() {
         mv "$peers/go.partial" "$peers/go"
     fi
     PATH=$peers/go/bin:$PATH
+}
+
+need_go_clients() {
+    need_go
+    go build -C tests/clients/go -buildvcs=false -o "$peers/go-clients"
 }
 
 # free_ports COUNT
@@ -79,6 +94,8 @@ controller.quorum.voters=1@127.0.0.1:$4
 controller.listener.names=CONTROLLER
 listeners=$listeners
 offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
 group.initial.rebalance.delay.ms=100
 END
     "${java[@]}" kafka.tools.StorageTool format --cluster-id q1Sh-9_ISia_zwGINzRvyQ --config "$1/server.properties"

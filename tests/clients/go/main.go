@@ -1,5 +1,5 @@
 // The checks for franz-go and sarama. The argument names the client.
-// With a second argument, `member`, the program is a member of a consumer group instead.
+// A second argument makes the program a `member` of a consumer group, or a `transactor`, instead.
 package main
 
 import (
@@ -34,6 +34,7 @@ type client interface {
 	consume(topic string, start int64, count int) []record
 	offset(topic string, timestamp int64) (int64, error)
 	join(stay context.Context, as membership)
+	transactor() transactor
 }
 
 type settings struct {
@@ -73,7 +74,7 @@ func main() {
 	name := os.Args[1]
 	s := suite{name, map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}}[name]}
 	if len(os.Args) > 2 {
-		runMember(s.client)
+		map[string]func(client){"member": runMember, "transactor": runTransactor}[os.Args[2]](s.client)
 		return
 	}
 	plain := settings{codec: "none", acks: -1}

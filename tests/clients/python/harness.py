@@ -7,21 +7,21 @@ from contextlib import contextmanager
 TIMEOUT_SECONDS = 20
 
 
-class TimedOut(BaseException):
-    """Not an `Exception`, so that no client's retry loop swallows it."""
+class Failed(BaseException):
+    """Not an `Exception`, so that no retry loop swallows it, ours or a client's."""
 
 
 @contextmanager
 def check(name, seconds=TIMEOUT_SECONDS):
     def time_out(*_):
-        raise TimedOut(f"after {seconds} s")
+        raise Failed(f"timed out after {seconds} s")
 
     signal.signal(signal.SIGALRM, time_out)
     signal.alarm(seconds)
     try:
         yield
         print(f"ok {name}", flush=True)
-    except (Exception, TimedOut) as error:  # noqa: BLE001
+    except (Exception, Failed) as error:  # noqa: BLE001
         print(f"FAIL {name}: {error!r}", flush=True)
     finally:
         signal.alarm(0)
