@@ -10,11 +10,16 @@ from confluent_kafka.admin import AdminClient
 
 from comparison import BROKERS, OURS, Comparison
 from differences import KAFKAS_OWN_ENTRY
-from harness import eventually, expect
+from harness import check, eventually, expect
 from members import CONFLUENT_KAFKA, Group
+from stray import write_stray
+from transactors import CONFLUENT_KAFKA as TRANSACTOR
+from transactors import Transactor
 
 NODES, *COMMAND = sys.argv[1:]
 SUCCESS, FAILURE = "exit status 0", "exit status 1"
+FIND_HANGING = "transactions find-hanging --max-transaction-timeout 0"
+NONE_HANGING = r"Duration\(min\)\s+exit"
 
 comparison = Comparison(COMMAND)
 once, soon = comparison.once, comparison.soon
@@ -23,7 +28,8 @@ once, soon = comparison.once, comparison.soon
 def main():
     stories = {
         "1": [topics, topic_configs, other_configs, console, offsets, log_dirs, deleted_records]
-        + [live_groups, offset_resets, deleted_groups, perf_tests, features],
+        + [live_groups, offset_resets, deleted_groups, perf_tests, features]
+        + [transactions, hanging_transactions],
         "3": [reassignments, elections],
     }
     with comparison:
@@ -210,9 +216,58 @@ def features():
     soon("features describe", r"group.version[^\n]*FinalizedVersionLevel: 0")
     once("features upgrade --feature group.version=1", "was upgraded")
     soon("features describe", r"group.version[^\n]*FinalizedVersionLevel: 1")
+    for level, change in [(0, "downgrade"), (1, "upgrade"), (2, "upgrade")]:
+        once(f"features {change} --feature transaction.version={level}", f"was {change}d")
+        soon("features describe", rf"transaction.version[^\n]*FinalizedVersionLevel: {level}")
+    once("features upgrade --feature transaction.version=3", "Could not upgrade")
     once("features upgrade --feature group.version=9", "Could not upgrade")
     once("features upgrade --feature no.such.version=1", "Could not upgrade")
     once("features downgrade --feature metadata.version=7", "Could not downgrade")
+
+
+def transactions():
+    once("topics --create --topic ledger --partitions 2", "Created")
+    soon("get-offsets --topic ledger", "ledger:1:0")
+    for name, end in [("committed", "commit"), ("aborted", "abort"), ("open", None)]:
+        for broker in BROKERS:
+            with Transactor(TRANSACTOR, broker, name) as transactor:
+                transactor.transact(end, "ledger", name, name)
+        state = f"Complete{end.title()}" if end else "Ongoing.*ledger-0"
+        soon(f"transactions describe --transactional-id {name}", state)
+    soon("transactions list", "open.*Ongoing")
+    soon("transactions list --duration-filter 3600000", r"TransactionState\s+exit")
+    soon("transactions list --transactional-id-pattern .*ted", "^(?!.*open).*aborted")
+    once("transactions list --transactional-id-pattern (", "INVALID_REGULAR_EXPRESSION")
+    once("transactions describe --transactional-id absent", "could not be found")
+    soon("transactions describe-producers --topic ledger --partition 0", r"\t4 ")
+    # Its coordinator knows of this one, so it does not hang.
+    soon(f"{FIND_HANGING} --topic ledger", NONE_HANGING)
+
+    once("transactions forceTerminateTransaction --transactionalId open", SUCCESS)
+    soon("transactions describe --transactional-id open", "Empty")
+    soon("transactions describe-producers --topic ledger --partition 0", r"^(?!.*\t4 )")
+    once("transactions abort --topic ledger --partition 0 --start-offset 4", "Could not find")
+
+
+def hanging_transactions():
+    verify = "transaction.partition.verification.enable"
+    once("topics --create --topic stuck", "Created")
+    soon("get-offsets --topic stuck", "stuck:0:0")
+    for verifies, error in [("true", "INVALID_TXN_STATE"), ("false", "NO_ERROR")]:
+        once(f"configs --broker-defaults --alter --add-config {verify}={verifies}", "Completed")
+        soon("configs --broker 1 --describe --all", f"{verify}={verifies}")
+        with check(f"a write outside any transaction gets {error} if {verify}={verifies}", 60):
+            expect("errors", [write_stray(it, "stuck") for it in BROKERS], [error, error])
+    once("console-producer --topic stuck --sync", SUCCESS, "later\n")
+    read = "console-consumer --topic stuck --partition 0 --offset 0 --max-messages 1"
+    read += " --isolation-level read_committed"
+    once(f"{read} --timeout-ms 2000", "total of 0")
+    soon(f"{FIND_HANGING} --topic stuck", r"stuck\s+0 ")
+    soon(f"{FIND_HANGING} --broker-id 1", r"stuck\s+0 ")
+    once("transactions abort --topic stuck --partition 0 --start-offset 0", SUCCESS)
+    soon(f"{FIND_HANGING} --broker-id 1", NONE_HANGING)
+    soon("transactions describe-producers --topic stuck --partition 0", "None")
+    once(f"{read} --timeout-ms 30000", "^later")
 
 
 def reassign(options, pattern, *replicas, run=once):

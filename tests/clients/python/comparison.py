@@ -29,6 +29,7 @@ CLASSES = {
     "producer-perf-test": "ProducerPerformance",
     "reassign-partitions": "reassign.ReassignPartitionsCommand",
     "topics": "TopicCommand",
+    "transactions": "TransactionsCommand",
 }
 
 

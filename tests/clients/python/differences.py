@@ -18,6 +18,11 @@ MASKS = [
     ("consumer-groups", r"\b([ab])-[-0-9a-f]{36} ", r"\1-ID "),
     ("consumer-groups", r" [\w+/-]{22} +(?=([ab] +)?/127)", " ID "),
     ("features", r"Epoch: \d+", "Epoch: N"),
+    ("transactions", r"\b\d{13}\b", "TIME"),
+    # Each of Ringwater's shards gives out producer ids from a block of its own.
+    ("transactions (describe |list|find)", r"^(\S+ *\t\S+ *\t)\d+", r"\1ID"),
+    ("transactions describe-producers", r"^\d+", "ID"),
+    ("transactions describe ", r"(?<=TIME)\s+\d+", " DURATION"),
     ("log-dirs", r'"logDir":"[^"]+"', '"logDir":PATH'),
     ("reassign-partitions", r'"/[^"]+"', "PATH"),
     ("reassign-partitions", r"(?<=Proposed partition reassignment configuration\n).*", "RANDOM"),
@@ -38,7 +43,7 @@ OUR_TOPIC_SETTINGS = "ack.durability max.decompressed.batch.bytes"
 OUR_BROKER_SETTINGS = """
     advertised.peer.listener group.max.metadata.bytes http.listener io.driver log.ack.durability
     log.journal.bytes log.max.open.files log.tail.cache.bytes max.decompressed.batch.bytes
-    num.shards offsets.partition.max.groups peer.listener
+    num.shards offsets.partition.max.groups peer.listener transaction.state.log.partition.max.ids
 """
 HIDDEN_BY_KAFKA = """
     follower.replication.throttled.rate leader.replication.throttled.rate
@@ -52,10 +57,14 @@ OTHER_DEFAULTS = """
     group.max.size leader.imbalance.check.interval.seconds listeners log.dir log.dirs
     max.connections metadata.log.max.record.bytes.between.snapshots node.id offsets.load.buffer.size
     offsets.topic.segment.bytes queued.max.request.bytes replica.lag.time.max.ms
-    replica.selector.class
+    replica.selector.class add.partitions.to.txn.retry.backoff.max.ms
+    transaction.state.log.load.buffer.size transaction.state.log.segment.bytes
 """
 # or needs no change to run on one node,
-SET_FOR_KAFKA = "offsets.topic.replication.factor"
+SET_FOR_KAFKA = """
+    offsets.topic.replication.factor transaction.state.log.min.isr
+    transaction.state.log.replication.factor
+"""
 # or shows what is in force where Kafka shows null.
 NULL_IN_KAFKA = """
     advertised.listeners broker.rack log.flush.interval.ms log.retention.minutes log.roll.jitter.ms
@@ -77,12 +86,13 @@ ONLY_RINGWATER = [
 ONLY_KAFKA = [
     # Share groups and streams groups are absent.
     ("configs .* groups", r"^ +(share|streams|errors\.deadletterqueue)\..*", ""),
-    ("features", r"^Feature: (kraft|share|streams|transaction)\.version.*", ""),
+    ("features", r"^Feature: (kraft|share|streams)\.version.*", ""),
 ]
 OTHER_VALUES = [
     (ALL_OF_A_BROKER, setting(OTHER_DEFAULTS, SET_FOR_KAFKA, NULL_IN_KAFKA), r"  \1=OTHER"),
     ("configs .* groups", setting("consumer.assignment.interval.ms"), r"  \1=OTHER"),
-    # The default is held in milliseconds, so it is no synonym in hours.
+    # The default is held in milliseconds, so it is shown in those, and is no synonym in hours.
+    (ALL_OF_A_BROKER, r"(?<= log\.retention\.ms=)604800000", "null"),
     ("configs", r", DEFAULT_CONFIG:log\.retention\.hours=168", ""),
     # These features have only the level that is in force.
     ("features", r"^(Feature: (metadata|eligible)\S+)\s+SupportedMinVersion: \S+", r"\1"),
@@ -99,6 +109,9 @@ def comparable(command, ours, kafkas):
         kafkas = [line for line in kafkas if "=" not in line or line.partition("=")[0] in names]
     if command.startswith("consumer-groups --describe"):
         # Members come in the order of their ids' hashes.
+        return sorted(ours), sorted(kafkas)
+    if command.startswith(("transactions list", "transactions describe-producers")):
+        # So do transactions and producers.
         return sorted(ours), sorted(kafkas)
     return ours, kafkas
 
