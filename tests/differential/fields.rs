@@ -12,6 +12,7 @@ pub type Fields = BTreeMap<String, String>;
 /// An element of a list goes by the first of these that it has, or else by its place.
 const KEYS: &[&str] = &[
     "",
+    ".transactional_id",
     ".group_id",
     ".member_id",
     ".key",
@@ -43,6 +44,13 @@ impl Ids {
         let mut lines = text.lines().map(|line| line.trim().trim_end_matches(','));
         let first = lines.next().expect("it has some text");
         self.read("", first, &mut lines)
+    }
+
+    /// Our id of the producer that `other` knows as `id`. One that neither has made up stays as it is.
+    pub fn producer_known_to(&self, other: &Self, id: i64) -> i64 {
+        let alias =
+            other.0.iter().find(|it| it.0.starts_with("producer") && *it.1 == id.to_string());
+        alias.and_then(|(alias, _)| self.0.get(alias)?.parse().ok()).unwrap_or(id)
     }
 
     /// Reads the value of the field `name`, which begins with `first`.

@@ -12,6 +12,7 @@ mod intended;
 mod offsets;
 mod pair;
 mod records;
+mod transactions;
 
 use self::pair::{Outcome, Pair};
 
@@ -45,6 +46,12 @@ fn administration_answers_as_in_kafka() {
 #[ignore = "needs tests/differential/run"]
 fn partitions_answer_as_in_kafka() {
     compare(records::sequence);
+}
+
+#[test]
+#[ignore = "needs tests/differential/run"]
+fn transactions_answer_as_in_kafka() {
+    compare(transactions::sequence);
 }
 
 /// A sequence ends at its first difference, after which the brokers may be in different states.

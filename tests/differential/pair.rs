@@ -8,13 +8,17 @@ use std::fmt::Debug;
 use std::io::{ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError::{ConcurrentTransactions, TransactionalIdNotFound};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use ringwater::record::Batches;
 use uuid::Uuid;
 
 use crate::admin::{GROUP, alteration};
@@ -97,9 +101,47 @@ impl Pair {
         request: &R,
         version: i16,
     ) -> Outcome<R::Response> {
-        let (question, frames) = self.frames(client, request, version);
-        self.connections.iter_mut().zip(frames).for_each(|(to, frame)| to.send(&frame));
-        let answers = self.connections.each_mut().map(|from| from.receive::<R>(version));
+        self.exchange(client, [request; 2], version)
+    }
+
+    /// For a request that names a producer. `build` is given each broker's id for it.
+    pub fn ask_for<R: Asked>(
+        &mut self,
+        producer: i64,
+        version: i16,
+        build: impl Fn(ProducerId) -> R,
+    ) -> Outcome<R::Response> {
+        let ids = [producer, self.ids[1].producer_known_to(&self.ids[0], producer)];
+        self.exchange("producer", ids.map(|id| build(id.into())).each_ref(), version)
+    }
+
+    /// Both brokers answer EndTxn before they write the markers.
+    pub fn await_completion(&mut self, ids: &[TransactionalId]) {
+        self.connections.iter_mut().for_each(|connection| connection.await_completion(ids));
+    }
+
+    fn exchange<R: Asked>(
+        &mut self,
+        client: &str,
+        requests: [&R; 2],
+        version: i16,
+    ) -> Outcome<R::Response> {
+        let (question, frames) = self.frames(client, requests, version);
+        self.connections.iter_mut().zip(&frames).for_each(|(to, frame)| to.send(frame));
+        let mut answers = self.connections.each_mut().map(|from| from.receive::<R>(version));
+        // To abort a transaction and start anew takes one InitProducerId here, and two in Kafka.
+        if let Some(InitProducerIdRequest { transactional_id: Some(id), .. }) =
+            (requests[1] as &dyn Any).downcast_ref()
+            && let Ok(answer) = &answers[1]
+            && let Some(InitProducerIdResponse { error_code, .. }) =
+                (answer as &dyn Any).downcast_ref()
+            && *error_code == ConcurrentTransactions.code()
+        {
+            let kafka = &mut self.connections[1];
+            kafka.await_completion(std::slice::from_ref(id));
+            kafka.send(&frames[1]);
+            answers[1] = kafka.receive::<R>(version);
+        }
         self.compare(&question, answers)
     }
 
@@ -117,7 +159,7 @@ impl Pair {
     /// Returns once both brokers have taken the request in.
     pub fn start<R: Asked>(&mut self, client: &str, request: &R, version: i16) -> Pending<R> {
         let ((question, frames), mut connections) =
-            (self.frames(client, request, version), connect());
+            (self.frames(client, [request; 2], version), connect());
         for ((own, shared), frame) in connections.iter_mut().zip(&mut self.connections).zip(frames)
         {
             own.call(&ApiVersionsRequest::default(), 0);
@@ -147,11 +189,11 @@ impl Pair {
     fn frames<R: Asked>(
         &self,
         client: &str,
-        request: &R,
+        requests: [&R; 2],
         version: i16,
     ) -> (Question<R>, [Vec<u8>; 2]) {
-        let ours = frame(client, request, version);
-        let (mut kafkas, [our_ids, kafkas_ids]) = (ours.clone(), &self.ids);
+        let [ours, mut kafkas] = requests.map(|request| frame(client, request, version));
+        let [our_ids, kafkas_ids] = &self.ids;
         for (alias, id) in our_ids.0.iter().filter(|(alias, _)| !alias.starts_with("producer")) {
             let encode = |id: &str| Uuid::try_parse(id).map_or(id.into(), Vec::<u8>::from);
             let Some(theirs) = kafkas_ids.0.get(alias).map(|id| encode(id)) else { continue };
@@ -159,7 +201,7 @@ impl Pair {
                 kafkas[at..][..theirs.len()].copy_from_slice(&theirs);
             }
         }
-        let text = format!("{client} asks in version {version}: {}", brief(request));
+        let text = format!("{client} asks in version {version}: {}", brief(requests[0]));
         (Question { version, text, request: PhantomData }, [ours, kafkas])
     }
 
@@ -173,7 +215,8 @@ impl Pair {
             let [ours, kafkas] = answers.each_ref().map(brief);
             return Err(format!("{asked}\n  here: {ours}\n  in Kafka: {kafkas}"));
         };
-        [&mut answer as &mut dyn Any, &mut kafkas].into_iter().for_each(|it| self.tidy(it));
+        self.tidy(&mut answer, &self.ids[0]);
+        self.tidy(&mut kafkas, &self.ids[1]);
         log(format_args!("{asked}\n  {}", brief(&answer)));
         let (ours, kafkas) = (self.ids[0].fields_of(&answer), self.ids[1].fields_of(&kafkas));
         let api = ApiKey::try_from(R::KEY).expect("it is one of Kafka's");
@@ -185,8 +228,9 @@ impl Pair {
         if unintended.is_empty() { Ok(answer) } else { Err(format!("{asked}{unintended}")) }
     }
 
-    /// Leaves out what belongs to other sequences, and orders what is inside assignments.
-    fn tidy(&self, answer: &mut dyn Any) {
+    /// Leaves out what belongs to other sequences or tells the time, and orders what is inside
+    /// assignments. `ids` are those of the broker that has answered.
+    fn tidy(&self, answer: &mut dyn Any, ids: &Ids) {
         let is_own = |name: &str| name.starts_with(&self.prefix);
         if let Some(ListGroupsResponse { groups, .. }) = answer.downcast_mut() {
             groups.retain(|group| is_own(&group.group_id));
@@ -199,12 +243,33 @@ impl Pair {
         } else if let Some(DescribeGroupsResponse { groups, .. }) = answer.downcast_mut() {
             let members = groups.iter_mut().flat_map(|group| &mut group.members);
             members.for_each(|member| sort_assignment(&mut member.member_assignment));
+        } else if let Some(ListTransactionsResponse { transaction_states, .. }) =
+            answer.downcast_mut()
+        {
+            transaction_states.retain(|it| is_own(&it.transactional_id));
+        } else if let Some(DescribeTransactionsResponse { transaction_states, .. }) =
+            answer.downcast_mut()
+        {
+            let starts = transaction_states.iter_mut().map(|it| &mut it.transaction_start_time_ms);
+            starts.for_each(|millis| *millis = millis.signum());
+        } else if let Some(FetchResponse { responses, .. }) = answer.downcast_mut() {
+            let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partitions);
+            for PartitionData { records, aborted_transactions, .. } in partitions {
+                let Some(records) = records else { continue };
+                // Kafka also lists aborted transactions that start after the records it sends.
+                let last = Batches::new(records).map_while(Result::ok).last();
+                let end = last.map_or(0, |(header, _)| header.end_offset().to_wire());
+                aborted_transactions
+                    .iter_mut()
+                    .for_each(|all| all.retain(|it| it.first_offset < end));
+                *records = restamp(records, |id| self.ids[0].producer_known_to(ids, id));
+            }
         }
     }
 }
 
-pub trait Asked: Request<Response: Debug + 'static> + Debug {}
-impl<R: Request<Response: Debug + 'static> + Debug> Asked for R {}
+pub trait Asked: Request<Response: Debug + 'static> + Debug + 'static {}
+impl<R: Request<Response: Debug + 'static> + Debug + 'static> Asked for R {}
 
 /// Of an element that only one answer has, the fields are left out.
 fn differing_paths<'a>(ours: &'a Fields, kafkas: &'a Fields) -> impl Iterator<Item = &'a str> {
@@ -224,6 +289,26 @@ fn log(entry: std::fmt::Arguments<'_>) {
 
 fn brief(message: &impl Debug) -> String {
     format!("{message:?}").replace(", unknown_tagged_fields: {}", "")
+}
+
+/// Gives each intact batch our id of its producer, and so no checksum, and takes a marker's times.
+fn restamp(records: &[u8], our_id: impl Fn(i64) -> i64) -> Bytes {
+    const CHECKSUM: Range<usize> = 17..21;
+    const TIMES: Range<usize> = 27..43;
+    const PRODUCER_ID: Range<usize> = 43..51;
+    let (mut restamped, mut start) = (records.to_vec(), 0);
+    for (header, batch) in Batches::new(records).map_while(Result::ok) {
+        let copy = &mut restamped[start..][..batch.len()];
+        start += batch.len();
+        if let Some(producer) = header.producer().filter(|_| header.verify(batch).is_ok()) {
+            copy[PRODUCER_ID].copy_from_slice(&our_id(producer.id.to_wire()).to_be_bytes());
+            copy[CHECKSUM].fill(0);
+        }
+        if header.is_control() {
+            copy[TIMES].fill(0);
+        }
+    }
+    restamped.into()
 }
 
 fn sort_assignment(bytes: &mut Bytes) {
@@ -312,6 +397,20 @@ impl Connection {
         let request =
             DescribeGroupsRequest::default().with_groups(["a", "b", "c"].map(text).into());
         self.call_until(&request, 0, |it| it.groups.iter().all(|group| group.error_code == 0));
+        let request = FindCoordinatorRequest::default().with_key_type(1).with_key(text("a"));
+        self.call_until(&request, 1, |it| it.error_code == 0);
+        self.await_completion(&["a", "b", "c"].map(text));
+    }
+
+    /// Until the coordinators of these ids have loaded, and have no markers to write.
+    fn await_completion(&mut self, ids: &[TransactionalId]) {
+        let request = DescribeTransactionsRequest::default().with_transactional_ids(ids.into());
+        self.call_until(&request, 0, |answer| {
+            answer.transaction_states.iter().all(|it| {
+                [0, TransactionalIdNotFound.code()].contains(&it.error_code)
+                    && !it.transaction_state.starts_with("Prepare")
+            })
+        });
     }
 
     fn leave_mark(&mut self, group: &str, count: u32) {
