@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import confluent_kafka
@@ -42,11 +43,10 @@ class ConfluentKafka:
         self.starts = {it.partition(): it.offset() for it in reversed(messages)} | self.starts
         try:
             self.forward(messages, topic, tag)
-        except confluent_kafka.KafkaException as error:
+        except TimeoutError:
             # librdkafka waits for ever for a group's coordinator that has left the metadata, and
             # asks no broker for another: github.com/confluentinc/librdkafka/issues/5511.
-            if error.args[0].name() != "_TIMED_OUT":
-                raise
+            print("replacing a producer that is stuck sending offsets", file=sys.stderr)
             self.start_producer()
             self.producer.begin_transaction()
             self.forward(messages, topic, tag)
@@ -56,7 +56,9 @@ class ConfluentKafka:
         if ends := {it.partition(): it.offset() + 1 for it in messages}:
             offsets = [TopicPartition(SOURCE, *end) for end in ends.items()]
             group = self.consumer.consumer_group_metadata()
-            self.producer.send_offsets_to_transaction(offsets, group, 10)
+            # In a thread, since the call ignores its own timeout when it is stuck.
+            send = self.producer.send_offsets_to_transaction
+            ThreadPoolExecutor().submit(send, offsets, group).result(10)
 
     def commit(self):
         self.producer.commit_transaction()
