@@ -69,6 +69,14 @@ pub struct Ticket {
 }
 
 impl Claim {
+    fn check_epoch_on(&self, leader: &Leader) -> Result<(), ErrorCode> {
+        let is_fenced = leader
+            .log()
+            .producer(self.producer.id)
+            .is_some_and(|it| it.epoch > self.producer.epoch);
+        if is_fenced { Err(ErrorCode::InvalidProducerEpoch) } else { Ok(()) }
+    }
+
     /// Whether its producer has that transaction open on the leader's partition.
     fn is_open_on(&self, leader: &Leader) -> bool {
         let known = leader.log().producer(self.producer.id);
@@ -116,10 +124,11 @@ impl Ticket {
         let must_ask =
             claim.protocol == Protocol::Second || shard.running_config().verifies_partitions;
         while runtime::turn_time() < self.deadline {
-            let mut verdicts = vec![Ok(()); leaders.len()];
-            let strangers: Vec<_> = (0..leaders.len())
-                .filter(|&at| must_ask && !claim.is_open_on(leaders[at]))
-                .collect();
+            let mut verdicts: Vec<_> =
+                leaders.iter().map(|leader| claim.check_epoch_on(leader)).collect();
+            let is_stranger =
+                |&at: &usize| must_ask && verdicts[at].is_ok() && !claim.is_open_on(leaders[at]);
+            let strangers: Vec<_> = (0..leaders.len()).filter(is_stranger).collect();
             if strangers.is_empty() {
                 return verdicts;
             }
@@ -130,7 +139,11 @@ impl Ticket {
                     self.judge(leaders[at], outcomes.as_ref().and_then(|it| it.get(number)));
             }
             if markers == queue.markers.get() {
-                return verdicts;
+                return verdicts
+                    .into_iter()
+                    .zip(leaders)
+                    .map(|(verdict, it)| claim.check_epoch_on(it).and(verdict))
+                    .collect();
             }
         }
         vec![Err(ErrorCode::CoordinatorNotAvailable); leaders.len()]

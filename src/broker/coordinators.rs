@@ -22,7 +22,7 @@ const PRODUCER_IDS_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Shard {
     /// They load, and run their timers, whether or not a client asks.
-    pub(super) fn start_coordinators(self: &Rc<Self>) {
+    pub(super) async fn keep_starting_coordinators(self: &Rc<Self>) {
         let leaders = |topic| {
             let route = self.topics.borrow().named(topic);
             route
@@ -31,8 +31,12 @@ impl Shard {
                 .flatten()
                 .flat_map(|it| it.leader())
         };
-        leaders(OFFSETS_TOPIC).for_each(|leader| drop(self.groups.of(leader)));
-        leaders(TRANSACTIONS_TOPIC).for_each(|leader| drop(self.transaction_coordinator(leader)));
+        loop {
+            self.replicator.new_leaders().await;
+            leaders(OFFSETS_TOPIC).for_each(|leader| drop(self.groups.of(leader)));
+            leaders(TRANSACTIONS_TOPIC)
+                .for_each(|leader| drop(self.transaction_coordinator(leader)));
+        }
     }
 
     pub(super) fn transaction_coordinator(

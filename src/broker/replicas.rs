@@ -69,7 +69,6 @@ impl Shard {
         }
         self.groups.update(self.running_config(), metadata, news);
         self.transactions.retain(|coordinator| coordinator.carry_on());
-        self.start_coordinators();
     }
 
     pub(super) async fn keep_petitioning(&self) {

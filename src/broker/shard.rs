@@ -123,12 +123,13 @@ impl ShardPlan {
         });
         shard.recover(topics).await;
 
-        let [sender, reader, petitioner, ticker] = [(); 4].map(|()| shard.clone());
+        let [sender, reader, petitioner, ticker, starter] = [(); 5].map(|()| shard.clone());
         let chores = join_all([
             spawn(async move { sender.keep_sending_mail().await }),
             spawn(async move { reader.keep_opening_mail(inbox).await }),
             spawn(async move { petitioner.keep_petitioning().await }),
             spawn(async move { ticker.replicator.keep_ticking().await }),
+            spawn(async move { starter.keep_starting_coordinators().await }),
         ]);
         match select(pin!(shard.store.failure()), chores).await {
             Either::Left((failure, _)) => failure,

@@ -94,15 +94,6 @@ impl Coordinator {
         decide: impl FnOnce(&mut Group, &mut Turn<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.ensure_writable()?;
-        if self
-            .ledger
-            .leader
-            .log()
-            .producer(producer.id)
-            .is_some_and(|it| it.epoch > producer.epoch)
-        {
-            return Err(ErrorCode::InvalidProducerEpoch.into());
-        }
         let outcome = self.give_turn(id, |group, turn| {
             turn.transaction = Some(producer);
             decide(group, turn).inspect(|()| self.touch(producer.id, id))

@@ -161,6 +161,7 @@ impl Partition {
                 let leader = Leader::new(self, state.leader_epoch);
                 self.assume(Role::Leader(leader.clone()));
                 leader.update(&state);
+                self.replicator.note_new_leader();
             }
             Role::Follower(follower) => follower.resume(self),
             Role::Idle => {}

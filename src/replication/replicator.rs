@@ -64,8 +64,8 @@ pub struct Replicator {
     to_tick: RefCell<Vec<Weak<Leader>>>,
     /// A partition's later petition makes its earlier one pointless.
     petitions: RefCell<BTreeMap<PartitionKey, Petition>>,
+    has_new_leaders: Cell<bool>,
     work: Notify,
-
     pub commit_latency: RefCell<Latencies>,
     pub isr_changes: Cell<IsrChanges>,
     quiet_until: Cell<Instant>,
@@ -85,6 +85,7 @@ impl Replicator {
             buffers: RefCell::default(),
             to_tick: RefCell::default(),
             petitions: RefCell::default(),
+            has_new_leaders: Cell::new(false),
             work: Notify::default(),
             commit_latency: RefCell::default(),
             isr_changes: Cell::default(),
@@ -117,6 +118,16 @@ impl Replicator {
         self.work.wait_until(|| !self.petitions.borrow().is_empty()).await;
         let mut petitions = self.petitions.borrow_mut();
         std::iter::from_fn(|| petitions.pop_first()).take(MAX_PETITIONS).collect()
+    }
+
+    /// Waits until some replica has begun to lead. That may be long after the metadata has asked it to.
+    pub async fn new_leaders(&self) {
+        self.work.wait_until(|| self.has_new_leaders.take()).await;
+    }
+
+    pub(super) fn note_new_leader(&self) {
+        self.has_new_leaders.set(true);
+        self.work.notify();
     }
 
     pub(super) fn complain(&self, trouble: impl Display) {

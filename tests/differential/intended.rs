@@ -21,7 +21,6 @@ pub const INTENDED: &[Intended] = &[
                 (CreateTopics, ["39" | "40" | "42", "36"] | ["42", "40"] | ["37", "38"])
                     | (AlterConfigs | IncrementalAlterConfigs, ["3" | "17" | "42", "40"])
                     | (Produce, ["21", "3" | "100"] | ["3" | "100", "53"])
-                    | (Produce | TxnOffsetCommit, ["42" | "49", "47"])
                     | (ConsumerGroupHeartbeat, ["128", "25" | "69" | "82" | "110" | "111"])
             )
     }),

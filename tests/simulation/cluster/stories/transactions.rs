@@ -30,7 +30,8 @@ impl Deref for Scene {
 
 impl Scene {
     async fn new(world: &World, replicas: &[u32], coordinators: &[u32]) -> Self {
-        Self::on(Stage::new(world, replicas).await, coordinators).await
+        let stays_as_placed = [("transaction.state.log.replication.factor", "1")];
+        Self::on(Stage::with(world, replicas, &stays_as_placed, &[]).await, coordinators).await
     }
 
     async fn on(stage: Stage, coordinators: &[u32]) -> Self {
@@ -618,5 +619,39 @@ fn a_zombie_cannot_recover_while_its_successor_waits_for_the_abort() {
             (scene.finish(&mut zombie, Abort).await, scene.init(&mut zombie, MINUTE_MS).await),
             (Err(ProducerFenced), Err(ProducerFenced))
         );
+    });
+}
+
+#[test]
+fn a_coordinator_whose_log_opens_late_aborts_what_has_timed_out_without_being_asked() {
+    sim::run(1, async |world| {
+        let scene = Scene::new(&world, VOTERS, &[A]).await;
+        let mut producer = Transactor::new("billing", Second);
+        scene.init(&mut producer, 3 * MINUTE_MS).await.unwrap();
+        scene.put(&producer, 0, "a=1").await;
+        sleep(100 * SECOND).await;
+        scene.kill(A).await;
+        // The recovery has to write this again.
+        let metadata = format!("data/{TRANSACTIONS_TOPIC}-0/partition.metadata");
+        scene.machine(A).disk().remove_file(metadata.as_ref()).unwrap();
+        scene.machine(A).set_disk_full(true);
+        scene.start(A);
+        sleep(100 * SECOND).await;
+        assert_eq!(scene.marks().await, (0, 1));
+        scene.machine(A).set_disk_full(false);
+        assert_eq!(scene.committed(&scene.topic).await, "");
+    });
+}
+
+#[test]
+fn a_coordinator_gains_replicas_and_keeps_its_transactions() {
+    sim::run(1, async |world| {
+        let scene = Scene::on(Stage::new(&world, VOTERS).await, &[A]).await;
+        let mut producer = scene.producer(Second).await;
+        scene.put(&producer, 0, "a=1").await;
+        scene.until("it has three", || scene.state(&scene.states, 0).in_sync.len() == 3).await;
+        scene.kill(A).await;
+        scene.finish(&mut producer, Commit).await.unwrap();
+        assert_eq!(scene.committed(&scene.topic).await, "0:a=1");
     });
 }
