@@ -9,7 +9,8 @@ With `--nodes 3` each broker has three nodes and three replicas, and it takes ab
 measures what an idle cluster costs. It takes about 8 minutes, of which Kafka has half.
 
 `groups` times offset commits and rebalances, and `compaction` the cleaner and what it does to
-producers. They take about 15 and 8 minutes.
+producers. They take about 15 and 8 minutes. `transactions` times their latency, their rate and their
+cost, in about 8 minutes.
 
 `quorum` takes about half an hour. It compares the commits of three voters with ZooKeeper's, times
 the failover of three nodes, and counts their elections while both cores are saturated.
@@ -37,6 +38,7 @@ from pathlib import Path
 from . import (
     cells,
     commits,
+    contests,
     failover,
     footprint,
     groups,
@@ -47,11 +49,13 @@ from . import (
     resumption_report,
     saturation,
     speed,
+    transactions,
 )
 from .brokers import KAFKA_LIBS, Contestants
 from .ensembles import ZOOKEEPER_LIBS
 from .generator import Generator
 
+CONTESTS = groups.CONTESTS | transactions.CONTESTS
 QUORUM_PARTS = ("commits", "failover", "saturation")
 # By how many JVMs share the core.
 WARM_UP_SECONDS = {1: 40, 3: 200}
@@ -65,7 +69,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.subject == "quorum" and options.only == "kafka":
         parser.error("Kafka has no part in `quorum`")
-    if options.nodes > 1 and options.subject in ("footprint", *groups.CONTESTS):
+    if options.nodes > 1 and options.subject in ("footprint", *CONTESTS):
         parser.error(f"`{options.subject}` is of one node")
     if options.nodes > 1 and not set(options.workloads) <= set(cells.REPLICATED):
         parser.error(f"the workloads for three nodes are {','.join(cells.REPLICATED)}")
@@ -91,7 +95,7 @@ def _compare(options: argparse.Namespace) -> None:
         java=None if options.only == "ringwater" else _install("kafka"),
     )
     subjects = {"speed": _speed, "footprint": _footprint, "failover": _failover}
-    subjects |= dict.fromkeys(groups.CONTESTS, _groups)
+    subjects |= dict.fromkeys(CONTESTS, _contests)
     setting, tables = _describe(contestants), None
     # Each step gives all the results so far, so that a failure or Ctrl-C does not lose them.
     try:
@@ -126,12 +130,12 @@ def _failover(options: argparse.Namespace, contestants: Contestants, _: Generato
         yield resumption_report.tables(results), asdict(results)
 
 
-def _groups(options: argparse.Namespace, contestants: Contestants, generator: Generator) -> Steps:
-    tools, results = groups.Tools(_build(example="load"), generator), []
+def _contests(options: argparse.Namespace, contestants: Contestants, generator: Generator) -> Steps:
+    tools, results = contests.Tools(_build(example="load"), generator), []
     method = (options.runs, options.discard, options.warm_up)
-    for result in groups.compare(options.subject, contestants, tools, *method):
+    for result in contests.compare(CONTESTS[options.subject], contestants, tools, *method):
         results.append(result)
-        yield groups.table(results), {it.row.title: it.figures for it in results}
+        yield contests.table(results), {it.row.title: it.figures for it in results}
 
 
 def _compare_quorum(options: argparse.Namespace) -> None:
@@ -199,7 +203,7 @@ def _parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
     add = parser.add_argument
-    subjects = ["speed", "footprint", "failover", "quorum", *groups.CONTESTS]
+    subjects = ["speed", "footprint", "failover", "quorum", *CONTESTS]
     add("subject", nargs="?", choices=subjects, default="speed")
     add("--only", choices=["ringwater", "kafka"], help="leave the other broker out")
     add("--ringwater", type=Path, metavar="BINARY", help="the broker to run in place of this build")

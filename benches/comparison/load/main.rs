@@ -1,9 +1,11 @@
-//! The loads of `benches/compare groups` and `compaction`, for one broker of either kind. Any error
-//! code that a client would not retry fails the run. What is measured goes to stdout as one number.
+//! The loads of `benches/compare groups`, `compaction` and `transactions`, for one broker of either
+//! kind. Any error code that a client would not retry fails the run. What is measured goes to stdout
+//! as one number.
 
 mod commits;
 mod keyed;
 mod settling;
+mod transactions;
 
 use std::time::{Duration, Instant};
 
@@ -33,6 +35,17 @@ enum Load {
     Fill { keys: u64, megabytes: usize },
     /// Turns compaction on
     Compact,
+    /// Median milliseconds from the start of a transaction until it has been read
+    Relay {
+        seconds: f64,
+        /// Has the topic made with flush.messages=1
+        #[arg(long)]
+        flush: bool,
+    },
+    /// Transactions a second, from producers that each wait for their commit
+    Transactions { producers: usize, seconds: f64 },
+    /// Writes full batches, in transactions of that length if one is given; gives the records
+    Stream { megabytes: usize, millis: Option<u64> },
 }
 
 fn main() -> Result<()> {
@@ -53,6 +66,29 @@ fn main() -> Result<()> {
                 keyed::fill(client, &topic, keys, megabytes * 1_000_000).await? as f64
             }
             Load::Compact => return keyed::compact(client, topic).await,
+            Load::Relay { seconds, flush } => {
+                let settings = Vec::from_iter(flush.then_some(("flush.messages", "1")));
+                let topic = ready_topic(client, &topic, 1, &settings).await?;
+                transactions::latency(client, &topic, Duration::from_secs_f64(seconds))
+                    .await?
+                    .as_secs_f64()
+                    * 1e3
+            }
+            Load::Transactions { producers, seconds } => {
+                let topic = ready_topic(client, &topic, 16, &[]).await?;
+                transactions::rate(client, &topic, producers, Duration::from_secs_f64(seconds))
+                    .await?
+            }
+            Load::Stream { megabytes, millis } => {
+                let topic = ready_topic(client, &topic, 16, &[]).await?;
+                transactions::stream(
+                    client,
+                    &topic,
+                    megabytes * 1_000_000,
+                    millis.map(Duration::from_millis),
+                )
+                .await? as f64
+            }
         };
         println!("{figure}");
         Ok(())
