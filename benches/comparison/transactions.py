@@ -12,7 +12,7 @@ NO_BACKOFF = "add.partitions.to.txn.retry.backoff.ms=1"
 
 
 def latency(tools: Tools, broker: Broker, seconds: float = SECONDS) -> float:
-    return tools.measure(broker, "relay", "relay", seconds)
+    return tools.measure(broker, "relayed", "relay", seconds)
 
 
 def latency_with_flush(tools: Tools, broker: Broker) -> float:
@@ -24,6 +24,12 @@ def latency_with_flush(tools: Tools, broker: Broker) -> float:
 def commits(tools: Tools, broker: Broker, seconds: float = SECONDS) -> float:
     with scratch_topic(broker) as topic:
         return tools.measure(broker, topic, "transactions", PRODUCERS, seconds)
+
+
+def warm_up(tools: Tools, broker: Broker, seconds: float) -> None:
+    """Kafka needs this long under each load before it stops getting faster."""
+    commits(tools, broker, seconds)
+    latency(tools, broker, seconds)
 
 
 def cpu_factor(tools: Tools, broker: Broker) -> float:
@@ -53,7 +59,7 @@ CONTESTS = {
                 ),
             ],
             [NO_BACKOFF],
-            warm_up=commits,
+            warm_up=warm_up,
         ),
         Contest(
             [Row("Begin until read, all of Kafka's logs syncing", "ms", latency, False, 2)],

@@ -6,6 +6,7 @@ use std::num::NonZero;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
@@ -17,12 +18,12 @@ use crate::coordination::{MAX_TEXT_BYTES, Text, partition_of};
 use crate::protocol::{ErrorCode, Failure};
 use crate::record::{Producer, ProducerId};
 use crate::replication::Leader;
-use crate::runtime::{self, Instant, Mutex, MutexGuard, timeout_at};
+use crate::runtime::{self, Instant, Mutex, timeout_at};
 use crate::storage::{PartitionKey, TopicName};
 use crate::transaction::{Identity, Protocol, Verdict};
 use crate::zab::Zxid;
 
-/// A write that has queued for this long asks no more.
+/// A write that has waited for this long does not ask again.
 const PATIENCE: Duration = Duration::from_secs(10);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(1);
 const REMEMBERED_REFUSALS: NonZero<usize> = NonZero::new(10_000).unwrap();
@@ -113,40 +114,23 @@ impl Ticket {
         Self { shard: shard.clone(), claim, queue, deadline: runtime::turn_time() + PATIENCE }
     }
 
-    /// Tickets get there in the order in which they first wait.
-    pub async fn reach_front(&self) -> MutexGuard<'_, ()> {
-        self.queue.front.lock().await
-    }
-
     /// Whether the write may go to each leader's partition. That holds until the caller next waits.
+    /// Tickets get their answers in the order in which they ask, and their questions share a sync.
     pub async fn admit(&self, leaders: &[&Leader]) -> Vec<Result<(), ErrorCode>> {
-        let Self { shard, claim, queue, .. } = self;
-        let must_ask =
-            claim.protocol == Protocol::Second || shard.running_config().verifies_partitions;
-        while runtime::turn_time() < self.deadline {
-            let mut verdicts: Vec<_> =
-                leaders.iter().map(|leader| claim.check_epoch_on(leader)).collect();
-            let is_stranger =
-                |&at: &usize| must_ask && verdicts[at].is_ok() && !claim.is_open_on(leaders[at]);
-            let strangers: Vec<_> = (0..leaders.len()).filter(is_stranger).collect();
-            if strangers.is_empty() {
-                return verdicts;
+        let Self { claim, queue, .. } = self;
+        let mut markers = queue.markers.get();
+        let (_front, mut outcomes) =
+            join(queue.front.lock(), self.ask_for_strangers(leaders)).await;
+        while std::mem::replace(&mut markers, queue.markers.get()) != markers {
+            if runtime::turn_time() > self.deadline {
+                return vec![Err(ErrorCode::CoordinatorNotAvailable); leaders.len()];
             }
-            let markers = queue.markers.get();
-            let outcomes = self.ask(strangers.iter().map(|&at| leaders[at])).await;
-            for (number, at) in strangers.into_iter().enumerate() {
-                verdicts[at] =
-                    self.judge(leaders[at], outcomes.as_ref().and_then(|it| it.get(number)));
-            }
-            if markers == queue.markers.get() {
-                return verdicts
-                    .into_iter()
-                    .zip(leaders)
-                    .map(|(verdict, it)| claim.check_epoch_on(it).and(verdict))
-                    .collect();
-            }
+            outcomes = self.ask_for_strangers(leaders).await;
         }
-        vec![Err(ErrorCode::CoordinatorNotAvailable); leaders.len()]
+        let verdict = |(leader, outcome): (&&Leader, Option<_>)| {
+            claim.check_epoch_on(leader).and(outcome.map_or(Ok(()), |it| self.judge(leader, it)))
+        };
+        leaders.iter().zip(outcomes).map(verdict).collect()
     }
 
     /// A partition takes any sequence number from a producer that it does not know. But if the
@@ -180,6 +164,27 @@ impl Ticket {
         verdict
     }
 
+    /// `None` for each partition that needs no word from the coordinator.
+    async fn ask_for_strangers(&self, leaders: &[&Leader]) -> Vec<Option<Result<i32, i16>>> {
+        let Self { shard, claim, .. } = self;
+        let must_ask =
+            claim.protocol == Protocol::Second || shard.running_config().verifies_partitions;
+        let is_stranger =
+            |it: &Leader| must_ask && claim.check_epoch_on(it).is_ok() && !claim.is_open_on(it);
+        let unanswered = Err(ErrorCode::CoordinatorNotAvailable.code());
+        let mut outcomes: Vec<_> =
+            leaders.iter().map(|it| is_stranger(it).then_some(unanswered)).collect();
+        if outcomes.iter().any(Option::is_some) {
+            let answers = self.ask(leaders.iter().copied().filter(|it| is_stranger(it))).await;
+            outcomes
+                .iter_mut()
+                .flatten()
+                .zip(answers.unwrap_or_default())
+                .for_each(|(outcome, answer)| *outcome = answer);
+        }
+        outcomes
+    }
+
     async fn ask(&self, leaders: impl Iterator<Item = &Leader>) -> Option<Outcomes> {
         let (&Claim { ref id, producer, protocol }, metadata) =
             (&self.claim, self.shard.metadata());
@@ -200,21 +205,17 @@ impl Ticket {
         self.shard.send_errand(coordinator, Errand::Enrol(enrolment)).await
     }
 
-    fn judge(&self, leader: &Leader, outcome: Option<&Result<i32, i16>>) -> Result<(), ErrorCode> {
+    fn judge(&self, leader: &Leader, outcome: Result<i32, i16>) -> Result<(), ErrorCode> {
         let known = leader.log().producer(self.claim.producer.id);
-        match outcome.map(|outcome| outcome.map_err(ErrorCode::try_from_code)) {
+        match outcome.map_err(ErrorCode::try_from_code) {
             // A deposed coordinator may not know that its successor has ended the transaction.
-            Some(Ok(epoch)) if Some(epoch) >= known.and_then(|it| it.coordinator_epoch) => Ok(()),
-            Some(Err(Some(ErrorCode::ProducerFenced))) => Err(ErrorCode::InvalidProducerEpoch),
-            Some(Err(Some(code)))
-                if !matches!(
-                    code,
-                    ErrorCode::NotCoordinator | ErrorCode::CoordinatorLoadInProgress
-                ) =>
-            {
-                Err(code)
+            Ok(epoch) if Some(epoch) >= known.and_then(|it| it.coordinator_epoch) => Ok(()),
+            Ok(_)
+            | Err(None | Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorLoadInProgress)) => {
+                Err(ErrorCode::CoordinatorNotAvailable)
             }
-            _ => Err(ErrorCode::CoordinatorNotAvailable),
+            Err(Some(ErrorCode::ProducerFenced)) => Err(ErrorCode::InvalidProducerEpoch),
+            Err(Some(code)) => Err(code),
         }
     }
 }

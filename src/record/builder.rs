@@ -5,6 +5,9 @@ use bytes::{BufMut, BytesMut};
 use super::batch::{MAGIC, at};
 use super::{Batch, Compression, HEADER_BYTES, Producer, Timestamp};
 
+/// Room for the numbers of a record, so that its buffer seldom grows twice.
+const FIELD_BYTES: usize = 32;
+
 /// Collects records into one [`Batch`].
 ///
 /// ```
@@ -51,6 +54,7 @@ impl BatchBuilder {
 
         let record = &mut self.record;
         record.clear();
+        record.reserve(FIELD_BYTES + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
         record.push(0); // Attributes: none are defined.
         put_varint(record, timestamp.0.wrapping_sub(self.base_timestamp.0));
         put_varint(record, self.count.into());
@@ -61,6 +65,7 @@ impl BatchBuilder {
             put_bytes(record, Some(key.as_bytes()));
             put_bytes(record, *value);
         }
+        self.body.reserve(FIELD_BYTES + record.len());
         put_bytes(&mut self.body, Some(record));
         self.count += 1;
         self

@@ -188,6 +188,10 @@ impl Coordinator {
         }
         drop(entries);
         self.ledger.ensure_writable()?;
+        if next.state.prepared().is_none() {
+            // Woken before the log's writer, the next transaction's first record shares this one's write.
+            self.ledger.changed.notify();
+        }
         let value = Some(&next).filter(|next| next.state != State::Dead);
         self.ledger.append(stored::encode(id, value, cluster.level(), wall_clock()));
         self.replay(id, next);
@@ -237,7 +241,6 @@ impl Coordinator {
             spawn(self.clone().complete(id.clone())).detach();
         } else {
             self.completing.borrow_mut().remove(&id);
-            self.ledger.changed.notify();
         }
         match transaction.state {
             State::Dead => entries.remove(&id),

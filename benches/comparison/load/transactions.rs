@@ -193,7 +193,9 @@ impl Producer {
             let response = self.broker.call(request).await?;
             match ResponseError::try_from_code(code_of(&response)) {
                 None => return Ok(response),
-                Some(error) if error.is_retriable() && started.elapsed() < TIMEOUT => {}
+                Some(error)
+                    if (error.is_retriable() || error == ResponseError::ConcurrentTransactions)
+                        && started.elapsed() < TIMEOUT => {}
                 Some(error) => bail!("the broker answers {error}"),
             }
         }

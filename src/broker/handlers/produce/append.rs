@@ -76,7 +76,6 @@ async fn append_when_admitted(
     appends: Vec<Append>,
     acks: Acks,
 ) -> Vec<Result<Started, Failure>> {
-    let _front = ticket.reach_front().await;
     let appends: Vec<_> =
         appends.into_iter().map(|(key, batch)| Ok((owner.leader(key, None)?, batch))).collect();
     let claimed =

@@ -59,7 +59,10 @@ impl Producer {
         };
         let find = FindCoordinatorRequest::default().with_key(text(name)).with_key_type(1);
         while producer.client.call(&find, 3).await.error_code != 0
-            || producer.start(timeout_ms).await.is_err_and(|it| it.is_retriable())
+            || producer
+                .start(timeout_ms)
+                .await
+                .is_err_and(|it| it.is_retriable() || it == ConcurrentTransactions)
         {
             sleep(MOMENT).await;
         }
