@@ -10,7 +10,7 @@ measures what an idle cluster costs. It takes about 8 minutes, of which Kafka ha
 
 `groups` times offset commits and rebalances, and `compaction` the cleaner and what it does to
 producers. They take about 15 and 8 minutes. `transactions` times their latency, their rate and their
-cost, in about 8 minutes.
+cost, in about 10 minutes.
 
 `quorum` takes about half an hour. It compares the commits of three voters with ZooKeeper's, times
 the failover of three nodes, and counts their elections while both cores are saturated.
