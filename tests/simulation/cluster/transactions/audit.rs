@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::messages::fetch_response::PartitionData;
-use ringwater::record::{Batches, Marker};
+use ringwater::record::{Batches, LeaderEpoch, Marker};
 use ringwater::runtime::{now, sleep};
 use ringwater::zab::NodeId;
 
@@ -116,9 +116,12 @@ impl Bank {
             if Marker::parse(header, batch).is_none() {
                 open.entry(producer).or_insert(offset);
             } else if let Some(first) = open.remove(&producer) {
-                let early = marks
-                    .range((first + 1, 0)..(offset + 1, 0))
-                    .find(|(_, high_watermark)| *high_watermark <= offset);
+                let early =
+                    marks.range((first + 1, 0, LeaderEpoch(0))..(offset + 1, 0, LeaderEpoch(0)));
+                // A later leader may start from a high watermark that lags behind a marker which its
+                // snapshot knows to be safe.
+                let mut early = early.filter(|(.., epoch)| Some(*epoch) <= header.leader_epoch());
+                let early = early.find(|(_, high_watermark, _)| *high_watermark <= offset);
                 assert_eq!(
                     early, None,
                     "account {account} was stable beyond {first} before the marker at {offset} was safe"

@@ -66,9 +66,10 @@ impl Session {
         loop {
             let position = books.sightings.borrow_mut().entry(account).or_default().position;
             let fetched = self.read(account, position).await.unwrap();
+            let epoch = books.seen.lock().unwrap().state(&books.entries, account).leader_epoch;
             books.sightings.borrow_mut().entry(account).and_modify(|seen| {
                 seen.entries.extend(committed_in(&fetched));
-                seen.marks.insert((fetched.last_stable_offset, fetched.high_watermark));
+                seen.marks.insert((fetched.last_stable_offset, fetched.high_watermark, epoch));
                 seen.position =
                     end_of(fetched.records.as_ref().unwrap()).map_or(position, |end| end as i64);
                 assert!(seen.position == position || seen.position <= fetched.last_stable_offset);

@@ -9,13 +9,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use ringwater::controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use ringwater::record::LeaderEpoch;
 use ringwater::runtime::{Task, spawn};
 
 use self::clerks::Job;
 use self::session::Session;
-use super::Cluster;
+use super::{Cluster, Seen};
 use crate::keyed::Change;
 use crate::wire::client::*;
 
@@ -40,6 +42,7 @@ pub struct Bank {
 /// All that the clients know.
 struct Books {
     nodes: Vec<SocketAddr>,
+    seen: Arc<Mutex<Seen>>,
     /// `transfer=amount`.
     entries: Topic,
     copies: Topic,
@@ -78,8 +81,8 @@ enum Fate {
 struct Sightings {
     position: i64,
     entries: Vec<Change>,
-    /// Each last stable offset, with the high watermark that came with it.
-    marks: BTreeSet<(i64, i64)>,
+    /// Each last stable offset, with the high watermark that came with it, and the leader epoch by then.
+    marks: BTreeSet<(i64, i64, LeaderEpoch)>,
 }
 
 impl Bank {
@@ -96,6 +99,7 @@ impl Bank {
         ];
         let books = Rc::new(Books {
             nodes: cluster.nodes().map(|node| cluster.address(node)).collect(),
+            seen: cluster.seen.clone(),
             entries: create("entries", ACCOUNTS, &[("segment.ms", "200")]).await,
             copies: create("copies", ACCOUNTS, &[]).await,
             latest: create("latest", 1, &BRISK_COMPACTION).await,
