@@ -13,8 +13,9 @@ use crate::broker::ShardAddress;
 use crate::config::HostPort;
 use crate::runtime::{self, Listener, Semaphore};
 
-/// The ring of a process that was killed holds its port until the kernel has torn it down.
-const BIND_PATIENCE: Duration = Duration::from_secs(2);
+/// The ring of a process that was killed holds its port until the kernel has torn it down. That
+/// takes seconds while every core is busy.
+const BIND_PATIENCE: Duration = Duration::from_secs(10);
 
 /// How long callers wait in the backlog of a node that has yet to find its quorum.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(2);
